@@ -1,0 +1,5 @@
+//! Leveret, a message broker. `docs/architecture.md` explains how the modules fit together.
+
+pub mod error;
+pub mod frontend;
+pub mod message;
