@@ -1,0 +1,22 @@
+# The script installs what the build needs, and shares one RocksDB between all profiles.
+CARGO := scripts/with-rocksdb cargo
+
+.PHONY: build run test lint clean
+
+build:
+	$(CARGO) build --release --locked
+
+# Options go in ARGS: make run ARGS='--bind 0.0.0.0'
+run: build
+	@exec $(or $(CARGO_TARGET_DIR),target)/release/leveret serve $(ARGS)
+
+test:
+	$(CARGO) test --workspace --locked $(ARGS)
+
+lint:
+	cargo fmt --all --check
+	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	git grep -lzE --untracked '^#!.*[/ ](ba)?sh$$' -- ':!*.md' | xargs -0 shellcheck
+
+clean:
+	cargo clean
