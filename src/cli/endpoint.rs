@@ -1,0 +1,64 @@
+//! A broker's URL, taken apart so that messages can name the broker without its password.
+
+use anyhow::{Context, Result, ensure};
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+pub struct Endpoint {
+    /// `host:port`
+    pub address: String,
+    pub user: String,
+    pub password: String,
+    /// Still percent-encoded, and without a slash at its end.
+    pub path: String,
+}
+
+impl Endpoint {
+    /// A URL without a user logs in as `guest`.
+    pub fn parse(text: &str, scheme: &str, default_port: u16) -> Result<Self> {
+        let form =
+            || format!("the URL must be {scheme}://user:password@host:port, with special characters percent-encoded");
+        let url = Url::parse(text).with_context(form)?;
+        ensure!(url.scheme() != format!("{scheme}s"), "TLS is not supported: the URL must start with {scheme}://");
+        // A stray `/`, `?` or `#` in a password would turn the user into the host.
+        let is_plain = !url.path().contains('@') && url.query().is_none() && url.fragment().is_none();
+        let host = url.host_str().filter(|_| url.scheme() == scheme && is_plain).with_context(form)?;
+        let (user, password) = match (url.username(), url.password()) {
+            ("", None) => ("guest", "guest"),
+            (user, password) => (user, password.unwrap_or_default()),
+        };
+        Ok(Self {
+            address: format!("{host}:{}", url.port_or_known_default().unwrap_or(default_port)),
+            user: decode(user)?,
+            password: decode(password)?,
+            path: url.path().trim_end_matches('/').into(),
+        })
+    }
+}
+
+pub fn decode(part: &str) -> Result<String> {
+    Ok(percent_decode_str(part).decode_utf8().context("the URL is not UTF-8 once decoded")?.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parts(text: &str) -> Result<[String; 4]> {
+        Endpoint::parse(text, "amqp", 5672).map(|url| [url.address, url.user, url.password, url.path])
+    }
+
+    #[test]
+    fn credentials_are_decoded_and_missing_parts_get_defaults() {
+        assert_eq!(parts("amqp://me:p%40ss@[::1]:1/%2f").unwrap(), ["[::1]:1", "me", "p@ss", "/%2f"]);
+        assert_eq!(parts("amqp://localhost/").unwrap(), ["localhost:5672", "guest", "guest", ""]);
+    }
+
+    #[test]
+    fn a_bad_url_is_refused_without_showing_its_password() {
+        for text in ["me:hunter2@localhost", "amqps://me:hunter2@localhost", "amqp://me:1/hunter2@localhost", "hunter2"]
+        {
+            assert!(!format!("{:#}", parts(text).unwrap_err()).contains("hunter2"));
+        }
+    }
+}

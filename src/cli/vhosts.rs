@@ -1,0 +1,61 @@
+//! `leveret vhosts`.
+
+use anyhow::{Context, Result};
+use clap::builder::NonEmptyStringValueParser;
+use serde_json::json;
+
+use super::api::{self, Api};
+use super::print;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    api: api::Options,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the virtual hosts
+    List,
+    /// Add a virtual host, unless it exists
+    Add {
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        name: String,
+    },
+    /// Delete a virtual host, with all its queues and messages
+    Delete {
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        name: String,
+    },
+}
+
+pub fn run(options: Options) -> Result<()> {
+    let api = Api::new(&options.api)?;
+    let (text, json) = match &options.action {
+        Action::List => {
+            let vhosts = api.get(&["vhosts"]).context("cannot list the vhosts")?;
+            let names = vhosts.as_array().and_then(|all| all.iter().map(|vhost| vhost["name"].as_str()).collect());
+            let mut names: Vec<_> = names.context("the answer is not a list of vhosts")?;
+            names.sort_unstable();
+            (names.join("\n"), vhosts)
+        }
+        Action::Add { name } => {
+            let created =
+                api.put(&["vhosts", name], &json!({})).with_context(|| format!("cannot add vhost {name:?}"))?;
+            let text = if created { format!("added vhost {name:?}") } else { format!("vhost {name:?} already exists") };
+            (text, json!({ "name": name, "created": created }))
+        }
+        Action::Delete { name } => {
+            api.delete(&["vhosts", name]).with_context(|| format!("cannot delete vhost {name:?}"))?;
+            (format!("deleted vhost {name:?}"), json!({ "name": name, "deleted": true }))
+        }
+    };
+    if options.api.json {
+        print(format_args!("{json:#}"))?;
+    } else if !text.is_empty() {
+        print(text)?;
+    }
+    Ok(())
+}
