@@ -15,7 +15,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The options that all administrative commands share.
 #[derive(clap::Args)]
-pub struct Options {
+pub struct ApiOptions {
     /// The broker's HTTP API, with the user and password
     #[arg(long, global = true, env = "LEVERET_URL", hide_env_values = true)]
     #[arg(default_value = "http://guest:guest@127.0.0.1:15672")]
@@ -32,7 +32,7 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn new(options: &Options) -> Result<Self> {
+    pub fn new(options: &ApiOptions) -> Result<Self> {
         // A proxy that is set for the internet must not see an administrator's password.
         let config = ureq::Agent::config_builder().proxy(None).max_redirects(0);
         let agent = config.http_status_as_error(false).timeout_global(Some(TIMEOUT)).build().into();

@@ -57,6 +57,11 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_definitions_of_all_commands_are_consistent() {
+        <Command as clap::CommandFactory>::command().debug_assert();
+    }
+
+    #[test]
     fn a_misspelt_flag_gets_a_suggestion_and_no_usage() {
         let error = Command::try_parse_from(["leveret", "serve", "--bnd"]).err().unwrap();
         let text = without_usage(&error);

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
-use super::api::{self, Api};
+use super::api::{Api, ApiOptions};
 use super::print;
 
 #[derive(clap::Args)]
@@ -12,7 +12,7 @@ pub struct Options {
     #[command(subcommand)]
     action: Action,
     #[command(flatten)]
-    api: api::Options,
+    api: ApiOptions,
 }
 
 #[derive(clap::Subcommand)]
