@@ -2,6 +2,7 @@
 
 mod api;
 mod endpoint;
+mod perf;
 mod serve;
 mod vhosts;
 
@@ -18,11 +19,14 @@ enum Command {
     Serve(serve::Options),
     /// List, add and delete virtual hosts
     Vhosts(vhosts::Options),
+    /// Measure an AMQP 0-9-1 broker under load, and check that it loses nothing
+    Perf(perf::Options),
 }
 
 pub fn main() -> ExitCode {
     let outcome = match Command::try_parse() {
         Ok(Command::Serve(options)) => serve::run(options),
+        Ok(Command::Perf(options)) => perf::run(options),
         Ok(Command::Vhosts(options)) => vhosts::run(options),
         Err(help) if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
             help.exit()
