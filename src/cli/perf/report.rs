@@ -49,6 +49,9 @@ impl Report {
         let (counts, unconfirmed) = (ledger.counts, ledger.unconfirmed());
         // Without confirms, a blocked producer's last messages are still in its socket.
         let lost = (ending.is_ok() && (blocked.is_none() || run.options.confirm > 0)).then(|| run.missing());
+        // A burst that ends in a stall must not pass for a high rate.
+        let end =
+            if matches!(ending, Ok(true)) { run.last_publish.get().max(run.last_arrival.get()) } else { run.now() };
         let stall = format!("no progress for {} s", run.options.timeout);
         let mut faults = Vec::from_iter(match (ending, &*blocked) {
             (Ok(true), _) => None,
@@ -66,7 +69,7 @@ impl Report {
         faults.extend(tallies.iter().filter(|(count, _)| *count > 0).map(|(count, fault)| format!("{count} {fault}")));
         // At a fixed rate, the last message stands for a whole interval.
         let scheduled = run.options.rate.map_or(0.0, |rate| counts.published as f64 / f64::from(rate));
-        let seconds = (run.last_publish.get().max(run.last_arrival.get()).max(1) as f64 / 1e9).max(scheduled);
+        let seconds = (end.max(1) as f64 / 1e9).max(scheduled);
         Self {
             counts,
             unconfirmed,
