@@ -1,1 +1,6 @@
+//! The protocols that clients speak. Each only translates, to and from the broker.
+
 pub mod amqp091;
+pub mod http;
+pub mod listener;
+mod output;

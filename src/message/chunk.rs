@@ -7,6 +7,7 @@
 //! ```
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -19,13 +20,59 @@ const MARK: usize = 8;
 const TRAILER: usize = 5;
 pub(super) const OVERHEAD: usize = 6 + MARK;
 
+/// About what the allocator and the index of a queue spend on a chunk, beyond its bytes.
+const BOOKKEEPING: usize = 256;
+
+static IN_MEMORY: AtomicUsize = AtomicUsize::new(0);
+
+/// Counts a buffer once, for as long as any queue, log or connection shares it.
+struct Counted(Bytes);
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        IN_MEMORY.fetch_sub(self.0.len() + BOOKKEEPING, Relaxed);
+    }
+}
+
+/// Names a stored chunk within its shard, for good: no other leader or restart uses the same `load`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ChunkId {
+    pub load: u64,
+    pub number: u64,
+}
+
 /// Immutable messages, cheap to clone. Only the broker builds chunks, so reading one checks nothing.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Bytes")]
 pub struct Chunk(Bytes);
 
+impl From<Bytes> for Chunk {
+    fn from(bytes: Bytes) -> Self {
+        IN_MEMORY.fetch_add(bytes.len() + BOOKKEEPING, Relaxed);
+        Self(Bytes::from_owner(Counted(bytes)))
+    }
+}
+
 impl Chunk {
-    pub fn from_stored(bytes: Bytes) -> Self {
-        Self(bytes)
+    /// The memory that all chunks of this process take.
+    pub fn total_weight() -> usize {
+        IN_MEMORY.load(Relaxed)
+    }
+
+    /// The memory that a chunk of this size takes.
+    pub fn weight(size: usize) -> usize {
+        size + BOOKKEEPING
+    }
+
+    /// A small copy that still answers for the sizes of messages, but cannot be read.
+    pub fn outline(&self) -> Self {
+        Self(Bytes::copy_from_slice(&self.0[self.marks_start()..]))
     }
 
     pub fn bytes(&self) -> &Bytes {
@@ -107,7 +154,7 @@ fn seal(mut bytes: Vec<u8>, count: u32) -> Chunk {
     if bytes.capacity() > bytes.len() * 2 {
         bytes = bytes.as_slice().to_vec();
     }
-    Chunk(bytes.into())
+    Bytes::from(bytes).into()
 }
 
 #[derive(Debug, Default)]

@@ -5,7 +5,7 @@ mod properties;
 mod table;
 mod wire;
 
-pub use chunk::{Chunk, ChunkBuilder};
+pub use chunk::{Chunk, ChunkBuilder, ChunkId};
 pub use properties::{Properties, Property};
 pub use table::{Field, Table, TableBuilder, TableRef};
 pub use wire::{Malformed, Reader, put_long, put_short};

@@ -120,7 +120,8 @@ impl<'a> Field<'a> {
         match (self.as_int(), other.as_int(), self.as_float(), other.as_float()) {
             (Some(a), Some(b), ..) => a == b,
             (.., Some(a), Some(b)) => a == b,
-            _ => self.tag == other.tag && self.value == other.value,
+            _ if matches!((self.tag, other.tag), (b'S', b'x') | (b'x', b'S')) => self.value == other.value,
+            _ => self == other,
         }
     }
 

@@ -43,11 +43,19 @@ impl<'a> Frame<'a> {
         Ok(Some(Self { kind, channel, payload }))
     }
 
+    /// The whole length of the frame that `start` begins, or the least that it takes to tell.
+    pub fn length(start: &[u8]) -> usize {
+        match start.first_chunk() {
+            Some(&[_, _, _, s0, s1, s2, s3]) => u32::from_be_bytes([s0, s1, s2, s3]) as usize + FRAME_OVERHEAD,
+            None => FRAME_OVERHEAD - 1,
+        }
+    }
+
     #[inline]
-    pub fn write(&self, out: &mut Vec<u8>) {
-        out.extend_from_slice(&frame_start(self.kind, self.channel, self.payload.len()));
-        out.extend_from_slice(self.payload);
-        out.push(FRAME_END);
+    pub fn write(&self, out: &mut impl BufMut) {
+        out.put_slice(&frame_start(self.kind, self.channel, self.payload.len()));
+        out.put_slice(self.payload);
+        out.put_u8(FRAME_END);
     }
 }
 

@@ -1,0 +1,53 @@
+//! Operations that take several steps, and need no session.
+
+use std::sync::Arc;
+
+use super::Broker;
+use crate::error::{Error, Result, refusal, refuse};
+use crate::queue::Status;
+use crate::shard::protocol::{Answer, Call};
+use crate::topology::{Command, QueueDef};
+
+/// The error for an answer that is not the one hoped for.
+pub(super) fn refused(answer: &Answer, queue: &QueueDef) -> Error {
+    match answer {
+        Answer::InUse => refusal!(AccessRefused, "{queue} in exclusive use"),
+        _ => refusal!(NotFound, "no {queue}"),
+    }
+}
+
+impl Broker {
+    /// Changes the topology, without a write if there is nothing to change.
+    pub async fn change(&self, command: Command) -> Result<()> {
+        if self.topology.would_change(&command)? { self.topology.change(command).await } else { Ok(()) }
+    }
+
+    pub async fn queue_status(&self, queue: &QueueDef) -> Result<Status> {
+        match self.link(queue.target.shard).call(Call::Status(queue.target.queue)).await {
+            Answer::Status(status) => Ok(status),
+            other => Err(refused(&other, queue)),
+        }
+    }
+
+    pub async fn purge_queue(&self, queue: &QueueDef) -> Result<u64> {
+        match self.link(queue.target.shard).call(Call::Purge(queue.target.queue)).await {
+            Answer::Purged(messages) => Ok(messages),
+            other => Err(refused(&other, queue)),
+        }
+    }
+
+    /// Returns the number of messages that were ready.
+    pub async fn delete_queue(&self, queue: Arc<QueueDef>, if_unused: bool, if_empty: bool) -> Result<u64> {
+        let status = match self.link(queue.target.shard).call(Call::Status(queue.target.queue)).await {
+            Answer::Status(status) => status,
+            _ => return Ok(0),
+        };
+        if if_unused && status.consumers > 0 {
+            refuse!(PreconditionFailed, "{queue} in use");
+        }
+        if if_empty && status.ready > 0 {
+            refuse!(PreconditionFailed, "{queue} not empty");
+        }
+        self.change(Command::DeleteQueues(vec![queue.target.queue])).await.map(|()| status.ready)
+    }
+}

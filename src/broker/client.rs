@@ -1,0 +1,234 @@
+//! A connection, as the broker sees it.
+//!
+//! A front end works in turns: it passes on the [`Event`]s from the mailbox and what the client sent, carries
+//! out the [`Output`]s, and ends with [`Client::flush`].
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use foldhash::HashMap;
+
+use super::Broker;
+use super::outbox::Outbox;
+use super::session::{Router, Session, State};
+use crate::error::{Error, Result};
+use crate::ids::{ClientId, ConsumerId, Name, SessionId, ShardId};
+use crate::mailbox::Mailbox;
+use crate::message::Chunk;
+use crate::queue::{Delivery, Flow, Notice, Status};
+use crate::shard::protocol::{Answer, Epoch};
+use crate::topology::{Command, Target};
+
+/// Something for [`Client::receive`].
+pub struct Event(pub(super) Happening);
+
+pub(super) enum Happening {
+    Answer(Purpose, Answer),
+    Notice(ConsumerId, Epoch, Notice),
+    /// The shard has a new leader, which knows nothing of this client's consumers.
+    Reattached(ShardId),
+    Completed(SessionId, Result<Completion>),
+    Told(Output),
+}
+
+impl Event {
+    pub(super) fn close(error: Error) -> Self {
+        Self(Happening::Told(Output::Close(error)))
+    }
+
+    pub(super) fn unblocked() -> Self {
+        Self(Happening::Told(Output::Unblocked))
+    }
+}
+
+/// What an answer from a shard is for.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Purpose {
+    Flight(u64),
+    /// The operation that the session is waiting for.
+    Session(SessionId),
+    Resubscribe(ConsumerId),
+}
+
+/// What the front end must tell the client.
+#[derive(Debug)]
+pub enum Output {
+    /// The messages take consecutive delivery tags.
+    Deliver {
+        session: SessionId,
+        consumer: Name,
+        first_tag: u64,
+        delivery: Delivery,
+    },
+    /// A mandatory message went nowhere.
+    Return(SessionId, Chunk),
+    /// The outcome of the last `count` publishes up to `tag`.
+    Confirm {
+        session: SessionId,
+        tag: u64,
+        count: u64,
+        stored: bool,
+    },
+    Cancelled(SessionId, Name),
+    Completed(SessionId, Result<Completion>),
+    Close(Error),
+    /// The alarm is over.
+    Unblocked,
+}
+
+/// The result of an operation. A session runs one at a time.
+#[derive(Debug)]
+pub enum Completion {
+    Done,
+    Queue(Name, Status),
+    Messages(u64),
+    ConsumerTag(Name),
+    Got(Option<(u64, Delivery)>),
+}
+
+/// What the sessions of a connection share.
+pub(super) struct Shared {
+    pub user: Name,
+    pub vhost: Name,
+    pub outbox: Outbox,
+    /// Like the outbox's batch, it lasts for one turn.
+    pub router: Option<Box<Router>>,
+    pub outputs: VecDeque<Output>,
+    pub last_consumer: u32,
+    /// Window to give back to consumers, once the socket has taken what they were sent.
+    pub unsent: Vec<(Target, ConsumerId, u32)>,
+}
+
+impl Shared {
+    pub fn flush(&mut self) {
+        self.router = None;
+        self.outbox.flush();
+    }
+}
+
+pub struct Client {
+    shared: Shared,
+    sessions: HashMap<SessionId, Box<State>>,
+}
+
+impl Client {
+    pub(super) fn new(
+        broker: Arc<Broker>,
+        id: ClientId,
+        user: Name,
+        vhost: Name,
+        mailbox: Arc<Mailbox<Event>>,
+    ) -> Self {
+        let outbox = Outbox::new(broker, id, mailbox);
+        let shared = Shared {
+            user,
+            vhost,
+            outbox,
+            router: None,
+            outputs: VecDeque::new(),
+            last_consumer: 0,
+            unsent: Vec::new(),
+        };
+        Self { shared, sessions: HashMap::default() }
+    }
+
+    #[inline]
+    pub fn broker(&self) -> &Arc<Broker> {
+        &self.shared.outbox.broker
+    }
+
+    /// Opens the session, if it is not open. It lasts until its [`Session::close`] completes.
+    #[inline]
+    pub fn session(&mut self, id: SessionId) -> Session<'_> {
+        Session { id, state: self.sessions.entry(id).or_default(), shared: &mut self.shared }
+    }
+
+    fn existing(&mut self, id: SessionId) -> Option<Session<'_>> {
+        Some(Session { id, state: self.sessions.get_mut(&id)?, shared: &mut self.shared })
+    }
+
+    pub fn poll_events(&self, context: &mut Context<'_>) -> Poll<Vec<Event>> {
+        self.shared.outbox.mailbox.poll_take(context)
+    }
+
+    pub fn receive(&mut self, Event(happening): Event) {
+        match happening {
+            Happening::Answer(Purpose::Flight(number), answer) => {
+                let Some(flight) = self.shared.outbox.land(number, &answer) else { return };
+                for id in flight.sessions {
+                    if let Some(mut session) = self.existing(id) {
+                        session.landed(number, flight.stored);
+                    }
+                }
+            }
+            Happening::Answer(Purpose::Session(id), answer) => {
+                if self.existing(id).is_some_and(|mut session| session.answered(answer)) {
+                    self.sessions.remove(&id);
+                }
+            }
+            Happening::Answer(Purpose::Resubscribe(_), Answer::Done) => {}
+            Happening::Answer(Purpose::Resubscribe(consumer), _) => {
+                self.receive(Event(Happening::Notice(consumer, 0, Notice::Cancelled)));
+            }
+            Happening::Notice(consumer, epoch, notice) => {
+                if let Some(mut session) = self.existing(consumer.session) {
+                    session.notified(consumer.number, epoch, notice);
+                }
+            }
+            Happening::Reattached(shard) => {
+                for (&id, state) in &mut self.sessions {
+                    Session { id, state, shared: &mut self.shared }.reattached(shard);
+                }
+            }
+            Happening::Completed(id, result) => {
+                // Later publishes must obey what the operation did to the topology.
+                self.shared.flush();
+                if let Some(mut session) = self.existing(id) {
+                    session.complete(result);
+                }
+            }
+            Happening::Told(output) => self.shared.outputs.push_back(output),
+        }
+    }
+
+    #[inline]
+    pub fn next_output(&mut self) -> Option<Output> {
+        self.shared.outputs.pop_front()
+    }
+
+    /// Says that about this many bytes of publishes may follow in this turn.
+    pub fn expect(&mut self, bytes: usize) {
+        self.shared.outbox.gathered().packer.expected = bytes;
+    }
+
+    /// Sends what the turn gathered. It must come between two reads of the socket, so that what is read later is
+    /// routed by a topology that is at least as new.
+    pub fn flush(&mut self) {
+        self.shared.flush();
+        self.shared.outputs.shrink_to(4);
+    }
+
+    /// Says that the socket has taken every delivery so far.
+    pub fn sent(&mut self) {
+        for (target, consumer, bytes) in self.shared.unsent.drain(..) {
+            self.shared.outbox.flow(target, consumer, Flow::Sent(bytes));
+        }
+    }
+
+    /// Whether more publishes may be read.
+    pub fn has_credit(&self) -> bool {
+        self.shared.outbox.has_credit()
+    }
+
+    /// Deletes the connection's exclusive queues. Its sessions must be closed.
+    pub fn close(&self) -> impl Future<Output = ()> + use<> {
+        let (broker, id) = (self.broker().clone(), self.shared.outbox.client);
+        async move {
+            let queues: Vec<_> = broker.topology.current().queues_owned_by(id).collect();
+            while broker.change(Command::DeleteQueues(queues.clone())).await.is_err() {
+                tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            }
+        }
+    }
+}

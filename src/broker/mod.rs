@@ -1,0 +1,187 @@
+//! What every protocol shares: logins, routing, flow control and acknowledgements. Front ends only translate.
+//!
+//! A connection is a [`Client`], and each of its channels a [`Session`].
+
+mod admin;
+mod client;
+mod link;
+mod outbox;
+mod packer;
+mod session;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+pub use client::{Client, Completion, Event, Output};
+pub use link::Link;
+pub use session::{Consume, Flags, Session};
+
+use crate::auth::User;
+use crate::error::{Error, Result, refusal, refuse};
+use crate::ids::{ClientId, Incarnation, Name, NodeId, ShardId};
+use crate::mailbox::Mailbox;
+use crate::message::Chunk;
+use crate::settings::Settings;
+use crate::topology::Replica;
+
+/// How the node's memory limit is divided.
+#[derive(Debug, Clone, Copy)]
+pub struct Budget {
+    /// RocksDB's buffers and caches.
+    pub storage: usize,
+    /// Messages that queues keep at hand.
+    pub cache: usize,
+    /// All messages in memory, beyond which publishers go one small batch at a time.
+    pub messages: usize,
+    /// Large messages that have only partly arrived.
+    pub uploads: usize,
+}
+
+impl Budget {
+    /// Buffers beyond a few hundred MiB gain nothing, so the first two shares stop growing there.
+    pub fn of(limit: usize) -> Self {
+        let cache = (limit / 8).clamp(4 << 20, 128 << 20);
+        Self { storage: (limit / 3).clamp(16 << 20, 256 << 20), cache, messages: cache + limit / 8, uploads: limit / 8 }
+    }
+}
+
+struct Registered {
+    vhost: Name,
+    mailbox: Arc<Mailbox<Event>>,
+}
+
+pub struct Broker {
+    pub settings: Settings,
+    pub budget: Budget,
+    pub topology: Arc<Replica>,
+    pub node: NodeId,
+    pub name: Name,
+    pub incarnation: Incarnation,
+    transient: ShardId,
+    links: Mutex<HashMap<ShardId, Arc<Link>>>,
+    clients: Mutex<HashMap<ClientId, Registered>>,
+    last_client: AtomicU64,
+    /// Why publishers are blocked, while they are.
+    alarm: Mutex<Option<&'static str>>,
+    blocked: AtomicBool,
+    stopping: AtomicBool,
+    /// Counts KiB.
+    uploads: Arc<Semaphore>,
+}
+
+impl Broker {
+    /// The node must have registered in the topology.
+    pub fn new(settings: Settings, budget: Budget, topology: Arc<Replica>, node: NodeId) -> Arc<Self> {
+        let def = topology.current().nodes[&node].clone();
+        Arc::new(Self {
+            settings,
+            budget,
+            topology,
+            node,
+            name: def.name,
+            incarnation: def.incarnation,
+            transient: def.transient,
+            links: Mutex::default(),
+            clients: Mutex::default(),
+            last_client: AtomicU64::new(0),
+            alarm: Mutex::new(None),
+            blocked: AtomicBool::new(false),
+            stopping: AtomicBool::new(false),
+            uploads: Arc::new(Semaphore::new(budget.uploads >> 10)),
+        })
+    }
+
+    pub fn link(&self, shard: ShardId) -> Arc<Link> {
+        self.links.lock().entry(shard).or_default().clone()
+    }
+
+    /// The error is for the log only: a client learns no more than that it was refused.
+    pub fn authenticate(&self, name: &str, password: &[u8], from: IpAddr) -> Result<Arc<User>, &'static str> {
+        let user = self.topology.current().users.get(name).cloned();
+        let user = user.filter(|user| user.password.matches(password)).ok_or("invalid credentials")?;
+        if user.may_log_in_from(from) { Ok(user) } else { Err("this user can only connect via localhost") }
+    }
+
+    pub fn connect(self: &Arc<Self>, user: &User, vhost: &str) -> Result<Client> {
+        // Held throughout, so that whoever closes clients for one of these reasons also finds this one.
+        let mut clients = self.clients.lock();
+        let Ok(vhost) = self.topology.current().vhost(vhost).map(|vhost| vhost.def.name.clone()) else {
+            refuse!(NotAllowed, "vhost {vhost} not found");
+        };
+        if self.is_stopping() {
+            return Err(shutting_down());
+        }
+        if clients.len() >= self.settings.max_connections as usize {
+            refuse!(
+                NotAllowed,
+                "connection refused: node connection limit ({}) is reached",
+                self.settings.max_connections
+            );
+        }
+        let id = ClientId::new(self.incarnation, self.last_client.fetch_add(1, Relaxed));
+        let mailbox = Arc::<Mailbox<_>>::default();
+        clients.insert(id, Registered { vhost: vhost.clone(), mailbox: mailbox.clone() });
+        Ok(Client::new(self.clone(), id, user.name.clone(), vhost, mailbox))
+    }
+
+    pub fn connections(&self) -> usize {
+        self.clients.lock().len()
+    }
+
+    /// Whether clients can be served, or else why not.
+    pub fn readiness(&self) -> Result<(), &'static str> {
+        if self.is_stopping() {
+            return Err("stopping");
+        }
+        self.links.lock().values().all(|link| link.is_attached()).then_some(()).ok_or("a shard has no leader")
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.stopping.load(Relaxed)
+    }
+
+    /// Closes every client, and takes no new ones.
+    pub fn stop(&self) {
+        self.stopping.store(true, Relaxed);
+        self.clients.lock().values().for_each(|client| client.mailbox.post(Event::close(shutting_down())));
+    }
+
+    /// Closes the clients of the vhosts that `deleted` picks.
+    pub fn close_vhosts(&self, deleted: impl Fn(&str) -> bool) {
+        for client in self.clients.lock().values().filter(|client| deleted(&client.vhost)) {
+            client.mailbox.post(Event::close(refusal!(ConnectionForced, "vhost '{}' is deleted", client.vhost)));
+        }
+    }
+
+    /// Why nothing may be published now, if that is so.
+    #[inline]
+    pub fn alarm(&self) -> Option<&'static str> {
+        if self.blocked.load(Relaxed) { *self.alarm.lock() } else { None }
+    }
+
+    pub fn set_alarm(&self, reason: Option<&'static str>) {
+        *self.alarm.lock() = reason;
+        if self.blocked.swap(reason.is_some(), Relaxed) && reason.is_none() {
+            self.clients.lock().values().for_each(|client| client.mailbox.post(Event::unblocked()));
+        }
+    }
+
+    pub fn is_short_of_memory(&self) -> bool {
+        Chunk::total_weight() > self.budget.messages
+    }
+
+    /// Waits for room to receive a large message. One that exceeds the whole budget gets the whole of it.
+    pub fn admit_upload(&self, bytes: usize) -> impl Future<Output = OwnedSemaphorePermit> + use<> {
+        let permits = self.uploads.clone().acquire_many_owned((bytes.min(self.budget.uploads) >> 10) as u32);
+        async { permits.await.expect("the semaphore is never closed") }
+    }
+}
+
+fn shutting_down() -> Error {
+    refusal!(ConnectionForced, "broker forced connection closure with reason 'shutdown'")
+}

@@ -1,0 +1,185 @@
+//! A connection's side of the batched path: what one turn gathers for the shards, and what is still under way.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::client::{Event, Happening, Purpose};
+use super::link::Waiter;
+use super::packer::Packer;
+use super::{Broker, Link};
+use crate::ids::{ClientId, ConsumerId, SessionId, ShardId};
+use crate::mailbox::Mailbox;
+use crate::queue::Flow;
+use crate::shard::protocol::{Answer, Batch, Body, Call, Command};
+use crate::topology::Target;
+
+/// The bytes that a connection may have published but not yet stored. A slow disk slows it through this.
+const WINDOW_BYTES: usize = 4 << 20;
+
+/// It exists only during a turn, so an idle connection holds none of it.
+#[derive(Default)]
+pub struct Gathered {
+    pub packer: Packer,
+    /// The sessions that wait for this batch to be stored.
+    pub sessions: SmallVec<[SessionId; 4]>,
+    batches: Vec<(ShardId, Batch)>,
+}
+
+impl Gathered {
+    fn batch(&mut self, shard: ShardId) -> &mut Batch {
+        let place = self.batches.iter().rposition(|(each, _)| *each == shard).unwrap_or_else(|| {
+            self.batches.push((shard, Batch::default()));
+            self.batches.len() - 1
+        });
+        &mut self.batches[place].1
+    }
+}
+
+/// The publishes of one turn.
+pub struct Flight {
+    pub number: u64,
+    pub sessions: SmallVec<[SessionId; 4]>,
+    pub stored: bool,
+    bytes: usize,
+    shards: u32,
+}
+
+pub struct Outbox {
+    pub broker: Arc<Broker>,
+    pub client: ClientId,
+    pub mailbox: Arc<Mailbox<Event>>,
+    gathered: Option<Box<Gathered>>,
+    links: Vec<(ShardId, Arc<Link>)>,
+    flights: VecDeque<Flight>,
+    flight_bytes: usize,
+    /// The number that the publishes of this turn will fly under.
+    pub next_flight: u64,
+}
+
+impl Outbox {
+    pub fn new(broker: Arc<Broker>, client: ClientId, mailbox: Arc<Mailbox<Event>>) -> Self {
+        Self {
+            broker,
+            client,
+            mailbox,
+            gathered: None,
+            links: Vec::new(),
+            flights: VecDeque::new(),
+            flight_bytes: 0,
+            next_flight: 0,
+        }
+    }
+
+    #[inline]
+    pub fn gathered(&mut self) -> &mut Gathered {
+        self.gathered.get_or_insert_default()
+    }
+
+    pub fn link(&mut self, shard: ShardId) -> &Arc<Link> {
+        let place = self.links.iter().position(|(each, _)| *each == shard).unwrap_or_else(|| {
+            self.links.push((shard, self.broker.link(shard)));
+            self.links.len() - 1
+        });
+        &self.links[place].1
+    }
+
+    /// Has the shard's notices for this client sent to it.
+    pub fn listen(&mut self, shard: ShardId) {
+        let (client, mailbox) = (self.client, self.mailbox.clone());
+        self.link(shard).listen(client, &mailbox);
+    }
+
+    /// Settling message after message in order makes one command.
+    #[inline]
+    pub fn command(&mut self, target: Target, consumer: ConsumerId, command: Command) {
+        let commands = &mut self.gathered().batch(target.shard).commands;
+        match (commands.last_mut().filter(|last| last.1 == consumer).map(|last| &mut last.2), command) {
+            (Some(Command::Settle { ids, epoch, outcome }), Command::Settle { ids: more, epoch: e, outcome: o })
+                if (ids.end, *epoch, *outcome) == (more.start, e, o) =>
+            {
+                ids.end = more.end;
+            }
+            (_, command) => commands.push((target.queue, consumer, command)),
+        }
+    }
+
+    pub fn flow(&mut self, target: Target, consumer: ConsumerId, flow: Flow) {
+        self.command(target, consumer, Command::Flow(flow));
+    }
+
+    /// Sends a call behind everything gathered so far. Its answer comes as an event.
+    pub fn call(&mut self, shard: ShardId, call: Call, purpose: Purpose) {
+        self.flush();
+        let (client, waiter) = (self.client, Waiter::Client(self.mailbox.clone(), purpose));
+        self.link(shard).send(Some(client), Body::Call(call), waiter);
+    }
+
+    /// Asks `also`, and every shard that still owes this client an answer, to make all of it durable. Returns the
+    /// number of answers to expect. They come after those for earlier publishes, and there is at least one.
+    pub fn sync(&mut self, also: &[ShardId], purpose: Purpose) -> u32 {
+        self.flush();
+        let owing = self.links.iter().filter(|(shard, link)| also.contains(shard) || link.owes(self.client));
+        let shards: SmallVec<[_; 8]> = owing.map(|(shard, _)| *shard).collect();
+        shards.iter().for_each(|shard| self.call(*shard, Call::Sync(self.client), purpose));
+        self.mailbox.post(Event(Happening::Answer(purpose, Answer::Done)));
+        shards.len() as u32 + 1
+    }
+
+    pub fn flush(&mut self) {
+        let Some(mut gathered) = self.gathered.take() else { return };
+        let sessions = std::mem::take(&mut gathered.sessions);
+        let mut flight = Flight { number: self.next_flight, sessions, stored: true, bytes: 0, shards: 0 };
+        for (shard, append) in std::mem::take(&mut gathered.packer).finish() {
+            flight.bytes += append.chunk.size();
+            gathered.batch(shard).appends.push(append);
+        }
+        let (client, purpose) = (self.client, Purpose::Flight(flight.number));
+        for (shard, mut batch) in gathered.batches {
+            let mut waiter = Waiter::Nobody;
+            if !batch.appends.is_empty() {
+                (waiter, batch.urgent) = (Waiter::Client(self.mailbox.clone(), purpose), !flight.sessions.is_empty());
+                flight.shards += 1;
+            }
+            self.link(shard).send(Some(client), Body::Batch(batch), waiter);
+        }
+        if flight.shards == 0 && !flight.sessions.is_empty() {
+            // What was routed nowhere is confirmed like any other publish.
+            self.mailbox.post(Event(Happening::Answer(purpose, Answer::Done)));
+            flight.shards = 1;
+        }
+        if flight.shards > 0 {
+            self.flight_bytes += flight.bytes;
+            self.next_flight += 1;
+            self.flights.push_back(flight);
+        }
+    }
+
+    /// Takes a shard's answer for a flight, and returns the flight once all have answered.
+    pub fn land(&mut self, number: u64, answer: &Answer) -> Option<Flight> {
+        let place = self.flights.binary_search_by_key(&number, |flight| flight.number).ok()?;
+        let flight = &mut self.flights[place];
+        flight.stored &= *answer == Answer::Done;
+        flight.shards -= 1;
+        let flight = (flight.shards == 0).then(|| self.flights.remove(place))??;
+        self.flight_bytes -= flight.bytes;
+        if self.flights.is_empty() {
+            self.flights.shrink_to(4);
+        }
+        Some(flight)
+    }
+
+    pub fn has_credit(&self) -> bool {
+        // A flight costs about this much, however little it carries.
+        let weight = self.flight_bytes + self.flights.len() * 1024;
+        self.flights.is_empty() || weight < WINDOW_BYTES && !self.broker.is_short_of_memory()
+    }
+}
+
+impl Drop for Outbox {
+    fn drop(&mut self) {
+        self.links.iter().for_each(|(_, link)| link.forget(self.client));
+        self.broker.clients.lock().remove(&self.client);
+    }
+}

@@ -1,0 +1,247 @@
+//! Consumers, and `get`, which is a consumer that is granted one message at a time.
+
+use super::unacked::Held;
+use super::{Awaited, Session, generate_name, reply_to};
+use crate::broker::client::Purpose;
+use crate::broker::{Completion, Output};
+use crate::error::{Result, refuse};
+use crate::ids::{Name, ShardId};
+use crate::message::TableRef;
+use crate::queue::{Delivery, Notice, Outcome, Subscription, WINDOW_BYTES, consumer_priority};
+use crate::shard::protocol::{Call, Command, Epoch};
+use crate::topology::Target;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Consume<'a> {
+    pub queue: &'a str,
+    /// Empty asks the broker for one.
+    pub tag: &'a str,
+    pub no_ack: bool,
+    pub exclusive: bool,
+    pub arguments: TableRef<'a>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Starting,
+    Subscribed,
+    Cancelling,
+    /// Kept for as long as it holds messages.
+    Ended,
+    Getter,
+}
+
+pub struct Consumer {
+    pub target: Target,
+    pub held: u64,
+    /// Its part of the session's shared limit, for messages that have not come yet.
+    pub granted: u32,
+    tag: Name,
+    subscription: Subscription,
+    no_ack: bool,
+    phase: Phase,
+    /// Delivered bytes that have not been given back to its window.
+    delivered_bytes: u32,
+}
+
+impl Consumer {
+    /// Whether prefetch limits count its messages.
+    pub fn is_limited(&self) -> bool {
+        self.phase != Phase::Getter && !self.no_ack
+    }
+
+    pub fn is_subscribed(&self) -> bool {
+        self.phase == Phase::Subscribed
+    }
+}
+
+impl Session<'_> {
+    fn add_consumer(
+        &mut self,
+        target: Target,
+        tag: Name,
+        subscription: Subscription,
+        no_ack: bool,
+        phase: Phase,
+    ) -> u32 {
+        self.shared.last_consumer = self.shared.last_consumer.wrapping_add(1);
+        let consumer = Consumer { target, held: 0, granted: 0, tag, subscription, no_ack, phase, delivered_bytes: 0 };
+        self.state.consumers.insert(self.shared.last_consumer, consumer);
+        self.shared.outbox.listen(target.shard);
+        self.shared.last_consumer
+    }
+
+    pub fn consume(&mut self, Consume { queue, tag, no_ack, exclusive, arguments }: Consume<'_>) -> Result<()> {
+        if self.state.tags.contains_key(tag) {
+            refuse!(NotAllowed, "attempt to reuse consumer tag '{tag}'");
+        }
+        let queue = (queue != reply_to::NAME).then(|| self.queue(self.or_last_queue(queue)?)).transpose()?;
+        let (target, priority) = match &queue {
+            Some(queue) => (queue.target, consumer_priority(arguments, queue)?),
+            None => (self.open_reply_address(no_ack)?, 0),
+        };
+        let subscription =
+            Subscription { prefetch: if no_ack { 0 } else { self.state.prefetch }, priority, exclusive, asks: false };
+        let tag = if tag.is_empty() { generate_name("amq.ctag") } else { tag.into() };
+        let number = self.add_consumer(target, tag.clone(), subscription, no_ack, Phase::Starting);
+        self.state.tags.insert(tag, number);
+        self.state.awaited = Some(Awaited::Subscribe(number, queue));
+        self.subscribe(number, Purpose::Session(self.id));
+        Ok(())
+    }
+
+    fn subscribe(&mut self, number: u32, purpose: Purpose) {
+        let consumer = &self.state.consumers[&number];
+        let asks = consumer.is_limited() && self.state.shared_limit.limit > 0;
+        let call = Call::Subscribe(
+            consumer.target.queue,
+            self.consumer_id(number),
+            Subscription { asks, ..consumer.subscription },
+        );
+        self.shared.flush();
+        self.shared.outbox.call(consumer.target.shard, call, purpose);
+    }
+
+    pub(super) fn subscribed(&mut self, number: u32) -> Name {
+        let consumer = self.state.consumers.get_mut(&number).expect("an awaited consumer is kept");
+        consumer.phase = Phase::Subscribed;
+        consumer.tag.clone()
+    }
+
+    pub fn cancel(&mut self, tag: &str) -> Result<()> {
+        let Some(&number) = self.state.tags.get(tag) else {
+            self.complete(Ok(Completion::ConsumerTag(tag.into())));
+            return Ok(());
+        };
+        let id = self.consumer_id(number);
+        let consumer = self.state.consumers.get_mut(&number).expect("a tag has its consumer");
+        (consumer.phase, self.state.awaited) = (Phase::Cancelling, Some(Awaited::Cancel(number)));
+        self.shared.flush();
+        self.shared.outbox.call(
+            consumer.target.shard,
+            Call::Cancel(consumer.target.queue, id),
+            Purpose::Session(self.id),
+        );
+        Ok(())
+    }
+
+    /// Returns its tag, which is free again.
+    pub(super) fn end_consumer(&mut self, number: u32) -> Name {
+        let consumer = self.state.consumers.get_mut(&number).expect("a consumer is kept until it has ended");
+        consumer.phase = Phase::Ended;
+        let tag = consumer.tag.clone();
+        self.state.reply_to.take_if(|_| consumer.target.queue.is_private());
+        self.state.tags.remove(&tag);
+        self.revoke_grant(number);
+        self.forget_if_finished(number);
+        tag
+    }
+
+    fn revoke_grant(&mut self, number: u32) {
+        if let Some(consumer) = self.state.consumers.get_mut(&number) {
+            self.state.shared_limit.used -= u64::from(std::mem::take(&mut consumer.granted));
+            self.share_out();
+        }
+    }
+
+    pub(super) fn forget_if_finished(&mut self, number: u32) {
+        let finished =
+            |consumer: &Consumer| consumer.held == 0 && matches!(consumer.phase, Phase::Ended | Phase::Getter);
+        if self.state.getter != Some(number) && self.state.consumers.get(&number).is_some_and(finished) {
+            self.state.consumers.remove(&number);
+        }
+    }
+
+    pub fn get(&mut self, queue: &str, no_ack: bool) -> Result<()> {
+        let target = self.queue(self.or_last_queue(queue)?)?.target;
+        let fits = |number: &u32| {
+            self.state.consumers.get(number).is_some_and(|last| (last.target, last.no_ack) == (target, no_ack))
+        };
+        let number = self.state.getter.filter(fits);
+        let number = number.unwrap_or_else(|| {
+            self.add_consumer(target, Name::default(), Subscription::default(), no_ack, Phase::Getter)
+        });
+        if let Some(previous) = self.state.getter.replace(number) {
+            self.forget_if_finished(previous);
+        }
+        self.state.awaited = Some(Awaited::Get(number));
+        // Commands run before the appends of their batch, and this one must see earlier publishes.
+        self.shared.flush();
+        self.shared.outbox.command(target, self.consumer_id(number), Command::Get);
+        Ok(())
+    }
+
+    pub(in crate::broker) fn notified(&mut self, number: u32, epoch: Epoch, notice: Notice) {
+        let Some(consumer) = self.state.consumers.get(&number) else { return };
+        let getting = matches!(self.state.awaited, Some(Awaited::Get(awaited)) if awaited == number);
+        match notice {
+            Notice::Deliver(delivery) => self.deliver(number, epoch, delivery, getting),
+            Notice::Offer(messages) => self.grant(number, messages),
+            Notice::Drained(1..) | Notice::Cancelled if getting => {
+                self.state.awaited = None;
+                self.complete(Ok(Completion::Got(None)));
+            }
+            Notice::Drained(_) => self.revoke_grant(number),
+            Notice::Cancelled if consumer.is_subscribed() => {
+                let tag = self.end_consumer(number);
+                self.shared.outputs.push_back(Output::Cancelled(self.id, tag));
+            }
+            Notice::Cancelled => {}
+        }
+    }
+
+    fn deliver(&mut self, number: u32, epoch: Epoch, delivery: Delivery, getting: bool) {
+        let (id, state, shared) = (self.consumer_id(number), &mut *self.state, &mut *self.shared);
+        let consumer = state.consumers.get_mut(&number).expect("the caller found the consumer");
+        let (first, count) = (delivery.first, delivery.indexes.len() as u64);
+        let settle = |outcome| Command::Settle { ids: first..first + count, epoch, outcome };
+        if consumer.phase == Phase::Getter && !getting {
+            // A get that was repeated after a failover had been heard the first time too.
+            return shared.outbox.command(consumer.target, id, settle(Outcome::Requeue));
+        }
+        let first_tag = state.unacked.issue(count);
+        if consumer.no_ack {
+            shared.outbox.command(consumer.target, id, settle(Outcome::Ack));
+        } else {
+            state.unacked.insert(Held { first_tag, first, count, epoch, consumer: number });
+            consumer.held += count;
+        }
+        if consumer.is_limited() {
+            let granted = consumer.granted.min(count as u32);
+            consumer.granted -= granted;
+            state.shared_limit.used += count - u64::from(granted);
+        }
+        if getting {
+            state.awaited = None;
+            return self.complete(Ok(Completion::Got(Some((first_tag, delivery)))));
+        }
+        consumer.delivered_bytes += delivery.chunk.stored_bytes(delivery.indexes.clone());
+        if consumer.delivered_bytes >= WINDOW_BYTES / 8 {
+            shared.unsent.push((consumer.target, id, std::mem::take(&mut consumer.delivered_bytes)));
+        }
+        shared.outputs.push_back(Output::Deliver {
+            session: self.id,
+            consumer: consumer.tag.clone(),
+            first_tag,
+            delivery,
+        });
+    }
+
+    /// Tells a new leader about the consumers. The link repeats the calls that are still unanswered.
+    pub(in crate::broker) fn reattached(&mut self, shard: ShardId) {
+        let consumers = self.state.consumers.iter().filter(|(_, consumer)| consumer.target.shard == shard);
+        let mut numbers: Vec<_> =
+            consumers.map(|(number, consumer)| (*number, consumer.target, consumer.phase)).collect();
+        numbers.sort_unstable_by_key(|(number, ..)| *number);
+        for (number, target, phase) in numbers {
+            let id = self.consumer_id(number);
+            if phase == Phase::Subscribed {
+                self.state.shared_limit.starved.retain(|starved| *starved != number);
+                self.subscribe(number, Purpose::Resubscribe(id));
+                self.revoke_grant(number);
+            } else if matches!(self.state.awaited, Some(Awaited::Get(awaited)) if awaited == number) {
+                self.shared.outbox.command(target, id, Command::Get);
+            }
+        }
+    }
+}

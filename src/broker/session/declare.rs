@@ -1,0 +1,161 @@
+//! A session's operations on exchanges, queues and bindings.
+
+use std::sync::Arc;
+
+use super::{Session, generate_name, reply_to};
+use crate::broker::Completion;
+use crate::error::{Code, Result, refusal};
+use crate::ids::Name;
+use crate::message::TableRef;
+use crate::queue::Status;
+use crate::topology::{
+    Command, Endpoint, ExchangeDef, ExchangeKind, QueueDeclaration, QueueDef, refuse_default_exchange,
+};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Flags {
+    pub durable: bool,
+    pub auto_delete: bool,
+    /// For an exchange, internal; for a queue, exclusive.
+    pub restricted: bool,
+}
+
+/// RabbitMQ drops line breaks from the names that are declared, deleted or bound.
+fn clean(name: &str) -> Name {
+    name.replace(['\r', '\n'], "").into()
+}
+
+impl Session<'_> {
+    fn change(&mut self, command: Command) -> Result<()> {
+        if !self.broker().topology.would_change(&command)? {
+            return self.done();
+        }
+        self.spawn(|broker| async move { broker.topology.change(command).await.map(|()| Completion::Done) })
+    }
+
+    pub fn declare_exchange(&mut self, name: &str, kind: &str, flags: Flags, arguments: TableRef<'_>) -> Result<()> {
+        let (vhost, name, kind, arguments) =
+            (self.shared.vhost.clone(), clean(name), ExchangeKind::parse(kind)?, arguments.into());
+        let Flags { durable, auto_delete, restricted: internal } = flags;
+        self.change(Command::DeclareExchange(ExchangeDef {
+            vhost,
+            name,
+            kind,
+            durable,
+            auto_delete,
+            internal,
+            arguments,
+        }))
+    }
+
+    pub fn find_exchange(&mut self, name: &str) -> Result<()> {
+        let name = clean(name);
+        if name.is_empty() {
+            return refuse_default_exchange();
+        }
+        self.broker().topology.current().vhost(&self.shared.vhost)?.exchange(&name)?;
+        self.done()
+    }
+
+    pub fn delete_exchange(&mut self, name: &str, if_unused: bool) -> Result<()> {
+        self.change(Command::DeleteExchange { vhost: self.shared.vhost.clone(), name: clean(name), if_unused })
+    }
+
+    pub fn bind_exchange(
+        &mut self,
+        bound: bool,
+        destination: &str,
+        source: &str,
+        key: &str,
+        arguments: TableRef<'_>,
+    ) -> Result<()> {
+        self.bind(bound, Endpoint::Exchange(clean(destination)), source, key.into(), arguments)
+    }
+
+    pub fn bind_queue(
+        &mut self,
+        bound: bool,
+        queue: &str,
+        exchange: &str,
+        key: &str,
+        arguments: TableRef<'_>,
+    ) -> Result<()> {
+        let name = clean(self.or_last_queue(queue)?);
+        let key = if queue.is_empty() && key.is_empty() { name.clone() } else { key.into() };
+        self.bind(bound, Endpoint::Queue(name), exchange, key, arguments)
+    }
+
+    fn bind(&mut self, bound: bool, to: Endpoint, source: &str, key: Name, arguments: TableRef<'_>) -> Result<()> {
+        let (vhost, source, client) = (self.shared.vhost.clone(), clean(source), self.shared.outbox.client);
+        self.change(Command::Bind { bound, vhost, source, to, key, arguments: arguments.into(), client })
+    }
+
+    /// An empty name asks the broker for one.
+    pub fn declare_queue(&mut self, name: &str, flags: Flags, arguments: TableRef<'_>) -> Result<()> {
+        let name = clean(name);
+        if name.starts_with(reply_to::NAME) {
+            return self.find_queue(&name);
+        }
+        let (server_named, Flags { durable, auto_delete, restricted: exclusive }) = (name.is_empty(), flags);
+        let name = if server_named { generate_name("amq.gen") } else { name };
+        let command = Command::DeclareQueue(QueueDeclaration {
+            vhost: self.shared.vhost.clone(),
+            name: name.clone(),
+            server_named,
+            durable,
+            exclusive,
+            auto_delete,
+            arguments: arguments.into(),
+            client: self.shared.outbox.client,
+            node: self.broker().node,
+        });
+        let existing = self.queue(&name).ok().filter(|_| self.broker().topology.would_change(&command) == Ok(false));
+        self.spawn(|broker| async move {
+            if let Some(queue) = existing {
+                match broker.queue_status(&queue).await {
+                    // It was deleted meanwhile, so this declares it anew.
+                    Err(error) if error.code == Code::NotFound => {}
+                    status => return Ok(Completion::Queue(name, status?)),
+                }
+            }
+            broker.change(command).await.map(|()| Completion::Queue(name, Status::default()))
+        })
+    }
+
+    pub fn find_queue(&mut self, name: &str) -> Result<()> {
+        let name = clean(name);
+        if name.starts_with(reply_to::NAME) {
+            return self.find_reply_address(name);
+        }
+        let queue = self.queue(&name)?;
+        self.spawn(|broker| async move { Ok(Completion::Queue(name, broker.queue_status(&queue).await?)) })
+    }
+
+    pub fn purge_queue(&mut self, name: &str) -> Result<()> {
+        let queue = self.queue(&clean(self.or_last_queue(name)?))?;
+        self.spawn(|broker| async move { broker.purge_queue(&queue).await.map(Completion::Messages) })
+    }
+
+    pub fn delete_queue(&mut self, name: &str, if_unused: bool, if_empty: bool) -> Result<()> {
+        let queue = match self.queue(&clean(self.or_last_queue(name)?)) {
+            Err(error) if error.code == Code::NotFound => {
+                self.complete(Ok(Completion::Messages(0)));
+                return Ok(());
+            }
+            queue => queue?,
+        };
+        self.spawn(
+            |broker| async move { broker.delete_queue(queue, if_unused, if_empty).await.map(Completion::Messages) },
+        )
+    }
+
+    pub(super) fn queue(&self, name: &str) -> Result<Arc<QueueDef>> {
+        self.broker().topology.current().vhost(&self.shared.vhost)?.queue(name, self.shared.outbox.client).cloned()
+    }
+
+    /// An empty name means the queue that this session declared last.
+    pub(super) fn or_last_queue<'a>(&'a self, name: &'a str) -> Result<&'a str> {
+        let name = if name.is_empty() { self.state.last_queue.as_deref() } else { Some(name) };
+        name.ok_or_else(|| refusal!(NotFound, "no previously declared queue"))
+    }
+}

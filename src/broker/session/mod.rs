@@ -1,0 +1,153 @@
+//! A session: a channel's consumers, unacknowledged deliveries, confirms and transaction.
+//!
+//! An operation that has a reply ends with [`Output::Completed`], at once or later. Until then the front end must
+//! hold back the session's further operations. An error that is returned directly stands in for that output.
+
+mod confirms;
+mod consume;
+mod declare;
+mod publish;
+mod reply_to;
+mod settle;
+mod transaction;
+mod unacked;
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+pub use consume::Consume;
+pub use declare::Flags;
+pub(super) use publish::Router;
+
+use super::Broker;
+use super::admin::refused;
+use super::client::{Completion, Event, Happening, Output, Purpose, Shared};
+use crate::error::{Result, refusal};
+use crate::ids::{ConsumerId, Name, SessionId};
+use crate::shard::protocol::{Answer, Command};
+use crate::topology::QueueDef;
+
+/// What a session waits for from shards.
+enum Awaited {
+    Subscribe(u32, Option<Arc<QueueDef>>),
+    Cancel(u32),
+    Get(u32),
+    /// With the number of answers still to come.
+    Commit(u32),
+    Close(u32),
+}
+
+#[derive(Default)]
+enum Mode {
+    #[default]
+    Plain,
+    Confirm,
+    Transaction(Box<transaction::Transaction>),
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    awaited: Option<Awaited>,
+    mode: Mode,
+    confirms: confirms::Confirms,
+    consumers: HashMap<u32, consume::Consumer>,
+    /// The consumers that are subscribed, by their tags.
+    tags: HashMap<Name, u32>,
+    /// The consumer that stands for the latest `get`.
+    getter: Option<u32>,
+    unacked: unacked::Unacked,
+    prefetch: u16,
+    shared_limit: settle::SharedLimit,
+    last_queue: Option<Name>,
+    /// The address of the session's direct reply-to consumer.
+    reply_to: Option<Name>,
+}
+
+pub struct Session<'a> {
+    pub(super) id: SessionId,
+    pub(super) state: &'a mut State,
+    pub(super) shared: &'a mut Shared,
+}
+
+impl Session<'_> {
+    /// Requeues what the session holds. Completes once its publishes and acknowledgements are durable.
+    pub fn close(&mut self) {
+        let mut shards = SmallVec::<[_; 8]>::new();
+        for (number, consumer) in std::mem::take(&mut self.state.consumers) {
+            self.shared.outbox.command(consumer.target, self.consumer_id(number), Command::Release);
+            if !shards.contains(&consumer.target.shard) {
+                shards.push(consumer.target.shard);
+            }
+        }
+        self.shared.flush();
+        self.state.awaited = Some(Awaited::Close(self.shared.outbox.sync(&shards, Purpose::Session(self.id))));
+    }
+
+    /// Returns whether the session is now closed.
+    pub(super) fn answered(&mut self, answer: Answer) -> bool {
+        let result = match self.state.awaited.take() {
+            Some(Awaited::Subscribe(number, Some(queue))) if answer != Answer::Done => {
+                self.end_consumer(number);
+                Err(refused(&answer, &queue))
+            }
+            Some(Awaited::Subscribe(number, _)) => Ok(Completion::ConsumerTag(self.subscribed(number))),
+            Some(Awaited::Cancel(number)) => Ok(Completion::ConsumerTag(self.end_consumer(number))),
+            Some(Awaited::Commit(1)) if self.state.confirms.take_failure() => {
+                Err(refusal!(PreconditionFailed, "partial tx completion"))
+            }
+            Some(Awaited::Commit(1)) => Ok(Completion::Done),
+            Some(Awaited::Close(1)) => {
+                self.complete(Ok(Completion::Done));
+                return true;
+            }
+            mut awaited => {
+                if let Some(Awaited::Commit(answers) | Awaited::Close(answers)) = &mut awaited {
+                    *answers -= 1;
+                }
+                self.state.awaited = awaited;
+                return false;
+            }
+        };
+        self.complete(result);
+        false
+    }
+
+    pub(super) fn complete(&mut self, result: Result<Completion>) {
+        if let Ok(Completion::Queue(name, _)) = &result {
+            self.state.last_queue = Some(name.clone());
+        }
+        self.shared.outputs.push_back(Output::Completed(self.id, result));
+    }
+
+    fn done(&mut self) -> Result<()> {
+        self.complete(Ok(Completion::Done));
+        Ok(())
+    }
+
+    /// Runs an operation in a task of its own, behind everything that the connection has sent so far.
+    fn spawn<F>(&mut self, operation: impl FnOnce(Arc<Broker>) -> F) -> Result<()>
+    where
+        F: Future<Output = Result<Completion>> + Send + 'static,
+    {
+        self.shared.flush();
+        let (id, mailbox, operation) = (self.id, self.shared.outbox.mailbox.clone(), operation(self.broker().clone()));
+        tokio::spawn(async move { mailbox.post(Event(Happening::Completed(id, operation.await))) });
+        Ok(())
+    }
+
+    fn broker(&self) -> &Arc<Broker> {
+        &self.shared.outbox.broker
+    }
+
+    fn consumer_id(&self, number: u32) -> ConsumerId {
+        ConsumerId { client: self.shared.outbox.client, session: self.id, number }
+    }
+}
+
+/// A name that nobody can guess, as RabbitMQ makes them.
+fn generate_name(prefix: &str) -> Name {
+    use base64::prelude::*;
+    format!("{prefix}-{}", BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 16]>())).into()
+}

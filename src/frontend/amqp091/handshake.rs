@@ -1,0 +1,216 @@
+//! From the protocol header to `connection.open-ok`, and the farewell after an error.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use super::codec::{FRAME_OVERHEAD, Frame, HEARTBEAT, Long, METHOD, Method, PROTOCOL_HEADER, put_method};
+use super::connection::{Connection, Fault, Terms};
+use crate::auth::GUEST;
+use crate::broker::Broker;
+use crate::error::{Error, refusal};
+use crate::message::{Table, TableBuilder, TableRef};
+
+const MECHANISMS: &[u8] = b"PLAIN AMQPLAIN ANONYMOUS";
+const MIN_FRAME_MAX: u32 = 4096;
+/// What a client may make us read before it has logged in. Tokens that stand for passwords are long.
+const HANDSHAKE_FRAME_MAX: usize = 64 << 10;
+const FAREWELL_PATIENCE: Duration = Duration::from_secs(3);
+
+const CAPABILITIES: [&str; 9] = [
+    "publisher_confirms",
+    "exchange_exchange_bindings",
+    "basic.nack",
+    "consumer_cancel_notify",
+    "connection.blocked",
+    "consumer_priorities",
+    "authentication_failure_close",
+    "per_consumer_qos",
+    "direct_reply_to",
+];
+
+enum Failure {
+    /// The client went away, as load balancers' health checks do all day.
+    Gone,
+    /// Until the client has logged in, the protocol lets us only hang up.
+    HangUp(String),
+    Close(Fault),
+}
+
+impl From<io::Error> for Failure {
+    fn from(_: io::Error) -> Self {
+        Self::Gone
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Close(error.into())
+    }
+}
+
+pub async fn open<S: AsyncRead + AsyncWrite + Unpin>(
+    socket: &mut S,
+    peer: SocketAddr,
+    broker: &Arc<Broker>,
+) -> Option<Box<Connection>> {
+    match negotiate(socket, peer, broker).await {
+        Ok(connection) => return Some(connection),
+        Err(Failure::Gone) => {}
+        Err(Failure::HangUp(why)) => tracing::warn!(%peer, "refused a connection: {why:?}"),
+        Err(Failure::Close(fault)) => {
+            tracing::warn!(%peer, "refused a connection: {:?}", fault.error.to_string());
+            let mut close = Vec::new();
+            fault.put_close(&mut close, 0);
+            socket.write_all(&close).await.ok()?;
+            await_close_ok(socket).await;
+        }
+    }
+    None
+}
+
+/// Waits until the client has seen our `connection.close`. Hanging up on unread input would reset the connection,
+/// and could take the reason with it. The input may be past making sense of, so it is only searched.
+pub async fn await_close_ok(socket: &mut (impl AsyncRead + AsyncWrite + Unpin)) {
+    let (mut close_ok, mut seen) = (Vec::new(), Vec::with_capacity(16 << 10));
+    put_method(&mut close_ok, 0, &Method::ConnectionCloseOk);
+    let wait = async {
+        while socket.read_buf(&mut seen).await? > 0 && !seen.windows(close_ok.len()).any(|bytes| bytes == close_ok) {
+            // A close that crossed ours: the class and method of connection.close, behind a frame's start.
+            if seen.windows(11).any(|bytes| bytes[..5] == close_ok[..5] && bytes[7..] == [0, 10, 0, 50]) {
+                return socket.write_all(&close_ok).await;
+            }
+            seen.drain(..seen.len().saturating_sub(close_ok.len()));
+        }
+        Ok(())
+    };
+    _ = tokio::time::timeout(FAREWELL_PATIENCE, wait).await;
+}
+
+fn server_properties(broker: &Broker) -> Table {
+    let capabilities = CAPABILITIES.iter().fold(TableBuilder::default(), |table, name| table.bool(name, true));
+    TableBuilder::default()
+        .table("capabilities", &capabilities.finish())
+        .string("cluster_name", &*broker.name)
+        .string("platform", "Rust")
+        .string("product", "Leveret")
+        // Clients refuse to start below this version.
+        .string("version", "4.2.0")
+        .string("rabbitmq_version", "4.2.0")
+        .string("leveret_version", env!("CARGO_PKG_VERSION"))
+        .finish()
+}
+
+async fn send(socket: &mut (impl AsyncWrite + Unpin), method: Method<'_>) -> io::Result<()> {
+    let mut frame = Vec::new();
+    put_method(&mut frame, 0, &method);
+    socket.write_all(&frame).await
+}
+
+/// Reads exactly one method, so that whatever the client has sent ahead stays in the socket.
+async fn receive<'a>(socket: &mut (impl AsyncRead + Unpin), buffer: &'a mut Vec<u8>) -> Result<Method<'a>, Failure> {
+    loop {
+        buffer.resize(FRAME_OVERHEAD - 1, 0);
+        socket.read_exact(buffer).await?;
+        Frame::split(&mut &buffer[..], HANDSHAKE_FRAME_MAX)?;
+        buffer.resize(Frame::length(buffer), 0);
+        socket.read_exact(&mut buffer[FRAME_OVERHEAD - 1..]).await?;
+        if buffer[0] != HEARTBEAT {
+            break;
+        }
+    }
+    match Frame::split(&mut &buffer[..], HANDSHAKE_FRAME_MAX)? {
+        Some(Frame { kind: METHOD, channel: 0, payload }) => match Method::decode(payload) {
+            Ok(Method::ConnectionClose { .. }) => Err(Failure::Gone),
+            method => Ok(method.map_err(|cause| refusal!(FrameError, "cannot decode a method: {cause}"))?),
+        },
+        _ => Err(refusal!(UnexpectedFrame, "expected a connection method, since the connection is not open").into()),
+    }
+}
+
+fn unexpected(method: &Method<'_>, expected: &str) -> Failure {
+    Failure::HangUp(format!("expected {expected}, got {}", method.name()))
+}
+
+fn credentials<'a>(mechanism: &str, response: &'a [u8]) -> Option<(&'a str, &'a [u8])> {
+    let (user, password) = match mechanism {
+        "PLAIN" => match response.splitn(3, |byte| *byte == 0).collect::<Vec<_>>()[..] {
+            [_, user, password] => (user, password),
+            _ => return None,
+        },
+        "AMQPLAIN" => {
+            let table = TableRef::parse(response).ok()?;
+            (table.get("LOGIN")?.as_bytes()?, table.get("PASSWORD")?.as_bytes()?)
+        }
+        "ANONYMOUS" => (GUEST.as_bytes(), GUEST.as_bytes()),
+        _ => return None,
+    };
+    Some((str::from_utf8(user).ok()?, password))
+}
+
+async fn negotiate<S: AsyncRead + AsyncWrite + Unpin>(
+    socket: &mut S,
+    peer: SocketAddr,
+    broker: &Arc<Broker>,
+) -> Result<Box<Connection>, Failure> {
+    let (settings, mut header, mut buffer) = (&broker.settings, [0; 8], Vec::new());
+    socket.read_exact(&mut header).await?;
+    // The second is what py-amqp sent for years.
+    if header != *PROTOCOL_HEADER && header != *b"AMQP\x01\x01\x00\x09" {
+        socket.write_all(PROTOCOL_HEADER).await?;
+        return Err(Failure::HangUp(format!("unknown protocol header {}", header.escape_ascii())));
+    }
+    let (properties, mechanisms, locales) = (server_properties(broker), Long(MECHANISMS), Long(b"en_US"));
+    send(socket, Method::ConnectionStart { major: 0, minor: 9, properties: properties.view(), mechanisms, locales })
+        .await?;
+
+    let (properties, mechanism, response) = match receive(socket, &mut buffer).await? {
+        Method::ConnectionStartOk { properties, mechanism, response, .. } => (properties, mechanism, response.0),
+        other => return Err(unexpected(&other, "connection.start_ok")),
+    };
+    let capabilities = properties.get("capabilities").and_then(|field| field.as_table()).unwrap_or_default();
+    let can = |name| capabilities.get(name).and_then(|field| field.as_bool()) == Some(true);
+    let (name, password) = credentials(mechanism, response)
+        .ok_or_else(|| Failure::HangUp(format!("unknown mechanism {mechanism}, or a malformed response to it")))?;
+    let user = broker.authenticate(name, password, peer.ip()).map_err(|why| {
+        tracing::warn!(%peer, "{mechanism} login refused for user {name:?}: {why}");
+        match can("authentication_failure_close") {
+            true => refusal!(
+                AccessRefused,
+                "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."
+            )
+            .into(),
+            false => Failure::Gone,
+        }
+    })?;
+    let (hears_of_cancels, hears_of_blocks) = (can("consumer_cancel_notify"), can("connection.blocked"));
+    let literal_qos = properties.get("product").and_then(|field| field.as_str()) == Some("py-amqp");
+
+    let (channel_max, frame_max, heartbeat) = (settings.channel_max, settings.frame_max, settings.heartbeat_seconds);
+    send(socket, Method::ConnectionTune { channel_max, frame_max, heartbeat }).await?;
+    let (channel_max, frame_max, heartbeat) = match receive(socket, &mut buffer).await? {
+        Method::ConnectionTuneOk { channel_max, frame_max, heartbeat } => (channel_max, frame_max, heartbeat),
+        other => return Err(unexpected(&other, "connection.tune_ok")),
+    };
+    if !(MIN_FRAME_MAX..=settings.frame_max).contains(&frame_max) {
+        return Err(Failure::HangUp(format!(
+            "frame_max {frame_max} is not from {MIN_FRAME_MAX} to {}",
+            settings.frame_max
+        )));
+    }
+    if !(1..=settings.channel_max).contains(&channel_max) {
+        return Err(Failure::HangUp(format!("channel_max {channel_max} is not from 1 to {}", settings.channel_max)));
+    }
+
+    let open = receive(socket, &mut buffer).await?;
+    let Method::ConnectionOpen { vhost, .. } = open else { return Err(unexpected(&open, "connection.open")) };
+    let client = broker.connect(&user, vhost).map_err(|error| Failure::Close(Fault { error, method: open.id() }))?;
+    tracing::debug!(%peer, "user {:?} connected to vhost {vhost:?}", user.name);
+    send(socket, Method::ConnectionOpenOk { reserved: "" }).await?;
+    let terms =
+        Terms { channel_max, frame_max: frame_max as usize, heartbeat, hears_of_cancels, hears_of_blocks, literal_qos };
+    Ok(Box::new(Connection::new(client, terms)))
+}

@@ -1,0 +1,73 @@
+//! The numbers that name things across a cluster.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// The name of a vhost, user, exchange or queue, or a binding key.
+pub type Name = Arc<str>;
+
+/// Random, and kept in the node's data directory.
+pub type NodeId = u64;
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident($inner:ty);)+) => {$(
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub $inner);
+    )+};
+}
+
+ids! {
+    /// A Raft group, and the keys that it owns on disk: the topology, or a shard.
+    GroupId(u32);
+    /// Never reused, so a queue that is declared again under its old name is a new queue.
+    QueueId(u64);
+    /// One stay of a node in the cluster. Its connections and their claims end with it.
+    Incarnation(u32);
+    /// A connection: its node's incarnation, then a counter.
+    ClientId(u64);
+}
+
+pub type ShardId = GroupId;
+
+impl GroupId {
+    pub const TOPOLOGY: Self = Self(0);
+}
+
+impl QueueId {
+    const PRIVATE: u64 = 1 << 63;
+
+    /// A queue that is not in the topology, and lives as long as its one consumer. Knowing its id is the only
+    /// way to reach it.
+    pub fn private(random: u64) -> Self {
+        Self(random | Self::PRIVATE)
+    }
+
+    pub fn is_private(self) -> bool {
+        self.0 & Self::PRIVATE != 0
+    }
+}
+
+impl ClientId {
+    const COUNTER_BITS: u32 = 40;
+
+    pub fn new(incarnation: Incarnation, counter: u64) -> Self {
+        Self(u64::from(incarnation.0) << Self::COUNTER_BITS | counter)
+    }
+
+    pub fn incarnation(self) -> Incarnation {
+        Incarnation((self.0 >> Self::COUNTER_BITS) as u32)
+    }
+}
+
+/// A channel, within its connection.
+pub type SessionId = u16;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ConsumerId {
+    pub client: ClientId,
+    pub session: SessionId,
+    /// Unique within the connection, so a reopened channel is not mistaken for the old one.
+    pub number: u32,
+}

@@ -1,0 +1,274 @@
+//! The consumers of a queue: what each holds, and whose turn it is.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use foldhash::HashMap;
+use rangemap::RangeSet;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::{Effect, MessageId, Notice, overlap};
+use crate::ids::ConsumerId;
+
+/// The bytes that may be on their way to a consumer's socket. One that stops reading pins no more than this.
+pub const WINDOW_BYTES: u32 = 1 << 20;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subscription {
+    /// The most messages that it may hold, or 0 for any number.
+    pub prefetch: u16,
+    pub priority: i64,
+    pub exclusive: bool,
+    /// Starts as after [`Flow::Ask`].
+    pub asks: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Flow {
+    /// These bytes of deliveries have left for the client.
+    Sent(u32),
+    /// The consumer shares a limit with others, so the queue must offer messages before it delivers them.
+    Ask,
+    /// Lets this many through, at once or not at all. After a grant of 0 there are no offers until the next one.
+    Grant(u32),
+    /// Undoes `Ask`.
+    Free,
+}
+
+/// An exclusive consumer excludes, and is excluded by, any other.
+#[derive(Debug, PartialEq, Eq)]
+pub struct InUse;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum Gate {
+    Free,
+    Asking,
+    Offered(u32),
+    Granted(u32),
+    #[default]
+    Closed,
+}
+
+/// Sorts higher priorities first, and then earlier tickets.
+type Rank = (Reverse<i64>, u64);
+
+#[derive(Debug, Default)]
+struct Consumer {
+    /// `None` after a cancel, and for `basic.get`.
+    subscribed: Option<Rank>,
+    priority: i64,
+    prefetch: u32,
+    gate: Gate,
+    held: RangeSet<MessageId>,
+    held_count: u32,
+    unsent_bytes: u32,
+    turn: Option<Rank>,
+}
+
+impl Consumer {
+    fn room(&self) -> u32 {
+        let prefetch = if self.prefetch == 0 { u32::MAX } else { self.prefetch.saturating_sub(self.held_count) };
+        match self.gate {
+            _ if self.unsent_bytes >= WINDOW_BYTES => 0,
+            Gate::Granted(granted) => granted.min(prefetch),
+            Gate::Free | Gate::Asking => prefetch,
+            Gate::Offered(_) | Gate::Closed => 0,
+        }
+    }
+}
+
+/// The consumer whose turn it is.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Turn {
+    pub consumer: ConsumerId,
+    pub messages: u32,
+    pub bytes: u32,
+    pub asks: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Consumers {
+    all: HashMap<ConsumerId, Consumer>,
+    /// Those that can take a message now.
+    rotation: BTreeMap<Rank, ConsumerId>,
+    subscribers: BTreeMap<Rank, ConsumerId>,
+    granted: BTreeSet<ConsumerId>,
+    /// The messages that are spoken for by offers.
+    offered: u64,
+    exclusive: bool,
+    /// The single active consumer, where the queue has one.
+    active: Option<ConsumerId>,
+    tickets: u64,
+}
+
+impl Consumers {
+    pub fn count(&self) -> u32 {
+        self.subscribers.len() as u32
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = ConsumerId> {
+        self.all.keys().copied()
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.rotation.len()
+    }
+
+    pub fn offered(&self) -> u64 {
+        self.offered
+    }
+
+    pub fn subscribe(&mut self, id: ConsumerId, subscription: Subscription, single: bool) -> Result<(), InUse> {
+        let Subscription { prefetch, priority, exclusive, asks } = subscription;
+        if self.all.get(&id).is_none_or(|known| known.subscribed.is_none()) {
+            if self.exclusive || exclusive && self.count() > 0 {
+                return Err(InUse);
+            }
+            self.exclusive = exclusive;
+            self.tickets += 1;
+            let rank = (Reverse(priority), self.tickets);
+            self.subscribers.insert(rank, id);
+            self.all.entry(id).or_default().subscribed = Some(rank);
+        }
+        if single && self.active.is_none() {
+            self.active = Some(id);
+        }
+        self.update(id, |consumer| {
+            (consumer.prefetch, consumer.priority) = (prefetch.into(), priority);
+            consumer.gate = if asks { Gate::Asking } else { Gate::Free };
+        });
+        self.elect();
+        Ok(())
+    }
+
+    pub fn get(&mut self, id: ConsumerId) {
+        self.all.entry(id).or_default();
+        self.update(id, |consumer| (consumer.priority, consumer.gate) = (i64::MAX, Gate::Granted(1)));
+    }
+
+    pub fn flow(&mut self, id: ConsumerId, flow: Flow) {
+        self.update(id, |consumer| match (flow, consumer.gate) {
+            (Flow::Sent(bytes), _) => consumer.unsent_bytes = consumer.unsent_bytes.saturating_sub(bytes),
+            _ if consumer.subscribed.is_none() => {}
+            (Flow::Ask, Gate::Free | Gate::Closed) => consumer.gate = Gate::Asking,
+            (Flow::Ask, _) => {}
+            (Flow::Grant(0), _) => consumer.gate = Gate::Closed,
+            (Flow::Grant(messages), _) => consumer.gate = Gate::Granted(messages),
+            (Flow::Free, _) => consumer.gate = Gate::Free,
+        });
+    }
+
+    /// Returns whether it was subscribed.
+    pub fn cancel(&mut self, id: ConsumerId) -> bool {
+        let mut rank = None;
+        self.update(id, |consumer| (rank, consumer.gate) = (consumer.subscribed.take(), Gate::Closed));
+        let Some(rank) = rank else { return false };
+        self.subscribers.remove(&rank);
+        self.exclusive = false;
+        self.elect();
+        true
+    }
+
+    pub fn take_held(&mut self, id: ConsumerId, ids: Range<MessageId>) -> SmallVec<[Range<MessageId>; 1]> {
+        let mut taken = SmallVec::new();
+        self.update(id, |consumer| {
+            taken.extend(overlap(&consumer.held, &ids));
+            consumer.held_count -= taken.iter().map(|ids: &Range<_>| (ids.end - ids.start) as u32).sum::<u32>();
+            consumer.held.remove(ids);
+        });
+        self.elect();
+        taken
+    }
+
+    pub fn next_turn(&self) -> Option<Turn> {
+        let (_, id) = self.rotation.first_key_value()?;
+        let consumer = &self.all[id];
+        let bytes = WINDOW_BYTES.saturating_sub(consumer.unsent_bytes);
+        Some(Turn { consumer: *id, messages: consumer.room(), bytes, asks: consumer.gate == Gate::Asking })
+    }
+
+    pub fn offer(&mut self, id: ConsumerId, messages: u32, effects: &mut Vec<Effect>) {
+        self.update(id, |consumer| consumer.gate = Gate::Offered(messages));
+        effects.push(Effect::Notify(id, Notice::Offer(messages)));
+    }
+
+    /// Records a delivery, and sends the consumer to the back of the rotation.
+    pub fn hand(&mut self, id: ConsumerId, ids: Range<MessageId>, bytes: u32) {
+        self.rotation.pop_first();
+        self.update(id, |consumer| {
+            let count = (ids.end - ids.start) as u32;
+            consumer.turn = None;
+            consumer.held.insert(ids);
+            consumer.held_count += count;
+            if consumer.subscribed.is_some() {
+                consumer.unsent_bytes += bytes;
+            }
+            if let Gate::Granted(granted) = &mut consumer.gate {
+                *granted -= count;
+            }
+        });
+    }
+
+    /// Ends the grants that cannot be used any further: all of them, if the queue is `empty`.
+    pub fn drain_grants(&mut self, empty: bool, effects: &mut Vec<Effect>) {
+        let spent: SmallVec<[_; 2]> =
+            self.granted.iter().copied().filter(|id| empty || self.all[id].turn.is_none()).collect();
+        for id in spent {
+            self.update(id, |consumer| {
+                if let Gate::Granted(unused) = consumer.gate {
+                    effects.push(Effect::Notify(id, Notice::Drained(unused)));
+                }
+                consumer.gate = if consumer.subscribed.is_some() { Gate::Asking } else { Gate::Closed };
+            });
+        }
+    }
+
+    /// Hands the single active role on, if its holder has left, or is outranked and has settled everything.
+    fn elect(&mut self) {
+        let Some(active) = self.active else { return };
+        let first = self.subscribers.values().next().copied();
+        if self.all.get(&active).is_none_or(|holder| holder.subscribed.is_none() || holder.held_count == 0) {
+            self.active = first;
+        }
+        for id in [Some(active), first].into_iter().flatten() {
+            self.update(id, |_| {});
+        }
+    }
+
+    /// Changes a consumer, and keeps everything that depends on its state in step.
+    fn update(&mut self, id: ConsumerId, change: impl FnOnce(&mut Consumer)) {
+        let Some(consumer) = self.all.get_mut(&id) else { return };
+        let before = consumer.gate;
+        change(consumer);
+        if consumer.gate != before {
+            match before {
+                Gate::Offered(messages) => self.offered -= u64::from(messages),
+                Gate::Granted(_) => drop(self.granted.remove(&id)),
+                _ => {}
+            }
+            match consumer.gate {
+                Gate::Offered(messages) => self.offered += u64::from(messages),
+                Gate::Granted(_) => drop(self.granted.insert(id)),
+                _ => {}
+            }
+        }
+        let standing_by = consumer.subscribed.is_some()
+            && self.active.is_some_and(|active| active != id || self.subscribers.values().next() != Some(&id));
+        match (consumer.room() > 0 && !standing_by, consumer.turn) {
+            (true, None) => {
+                self.tickets += 1;
+                self.rotation.insert(*consumer.turn.insert((Reverse(consumer.priority), self.tickets)), id);
+            }
+            (false, Some(turn)) => {
+                self.rotation.remove(&turn);
+                consumer.turn = None;
+            }
+            _ => {}
+        }
+        if consumer.subscribed.is_none() && consumer.held_count == 0 && consumer.gate == Gate::Closed {
+            self.all.remove(&id);
+        }
+    }
+}

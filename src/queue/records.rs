@@ -1,0 +1,164 @@
+//! What a queue stores, and how it comes back from that.
+
+use rangemap::RangeSet;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::lane::{Lane, LaneRecord, priority_of};
+use super::run::Run;
+use super::{Config, Context, Medium, MessageId, Queue, RunRecord, Tally, overlap, run_at};
+use crate::message::{Chunk, ChunkId};
+
+/// All that a restart reads of a queue. Its runs are read when they are needed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct QueueRecord {
+    lanes: SmallVec<[LaneRecord; 1]>,
+    live: Tally,
+    purged: RangeSet<MessageId>,
+}
+
+#[derive(Debug)]
+pub enum Change<'a> {
+    /// The chunk comes with the first write of a run.
+    PutRun(Medium, &'a RunRecord, Option<&'a Chunk>),
+    DeleteRun {
+        medium: Medium,
+        end: MessageId,
+        chunk: ChunkId,
+        chunk_size: u32,
+        shared: bool,
+    },
+    PutQueue(&'a QueueRecord),
+    DeleteQueue,
+}
+
+/// Stands for one call of [`Queue::take_changes`]. Receipts come back in the order in which they were given.
+#[derive(Debug, Default)]
+pub struct Receipt {
+    lanes: SmallVec<[LaneRecord; 1]>,
+    /// The first id of each run, and whether it was written to free memory.
+    runs: SmallVec<[(MessageId, bool); 2]>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Unsaved {
+    /// The first id of each run that has changed.
+    runs: Vec<MessageId>,
+    deleted: Vec<Change<'static>>,
+    record: bool,
+    /// The queue has had durable messages, and so has a record.
+    journalled: bool,
+    /// Consumers wait for these changes.
+    pub urgent: bool,
+    receipts: u32,
+}
+
+impl Unsaved {
+    pub fn start_journalling(&mut self) {
+        (self.journalled, self.record) = (true, true);
+    }
+
+    pub fn touch_record(&mut self) {
+        self.record = true;
+    }
+
+    pub fn touch(&mut self, run: &mut Run) {
+        if run.medium != Medium::Memory && !std::mem::replace(&mut run.dirty, true) {
+            self.runs.push(run.record.first);
+        }
+    }
+
+    /// A run that is settled before its first write never reaches the disk.
+    pub fn forget(&mut self, run: &Run) {
+        if run.written {
+            let RunRecord { chunk, chunk_size, shared, .. } = run.record;
+            self.deleted.push(Change::DeleteRun { medium: run.medium, end: run.end(), chunk, chunk_size, shared });
+        }
+    }
+
+    fn any(&self) -> bool {
+        self.record || !self.runs.is_empty() || !self.deleted.is_empty()
+    }
+
+    pub fn is_settled(&self) -> bool {
+        !self.any() && self.receipts == 0
+    }
+}
+
+impl Queue {
+    pub fn load(config: Config, record: QueueRecord) -> Self {
+        let mut queue = Self::new(config);
+        queue.ready = record.lanes.iter().map(|lane| lane.head..lane.next).filter(|ids| !ids.is_empty()).collect();
+        record.purged.iter().for_each(|ids| queue.ready.remove(ids.clone()));
+        queue.lanes = record.lanes.iter().map(Lane::load).collect();
+        (queue.ready_tally, queue.durable_tally, queue.purged) = (record.live, record.live, record.purged);
+        queue.unsaved.journalled = true;
+        queue
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.unsaved.any()
+    }
+
+    pub fn has_urgent_changes(&self) -> bool {
+        self.unsaved.urgent && self.unsaved.any()
+    }
+
+    /// Hands over everything that has changed. The journalled part must be written atomically.
+    pub fn take_changes(&mut self, mut write: impl FnMut(Change<'_>)) -> Receipt {
+        let mut receipt = Receipt::default();
+        for first in std::mem::take(&mut self.unsaved.runs) {
+            let Some(run) = run_at(&mut self.runs, first) else { continue };
+            let new = !std::mem::replace(&mut run.written, true);
+            run.dirty = false;
+            run.writes_in_flight += 1;
+            write(Change::PutRun(run.medium, &run.record, run.chunk().filter(|_| new)));
+            receipt.runs.push((first, new && run.medium == Medium::Scratch));
+        }
+        std::mem::take(&mut self.unsaved.deleted).into_iter().for_each(&mut write);
+        if std::mem::take(&mut self.unsaved.record) && self.unsaved.journalled {
+            if self.destroyed && self.purged.is_empty() {
+                write(Change::DeleteQueue);
+            } else {
+                let record = self.record();
+                write(Change::PutQueue(&record));
+                receipt.lanes = record.lanes;
+            }
+        }
+        self.unsaved.urgent = false;
+        self.unsaved.receipts += 1;
+        receipt
+    }
+
+    fn record(&mut self) -> QueueRecord {
+        let lanes = self.lanes.iter_mut().map(|lane| {
+            let ids = lane.ids();
+            let ready = overlap(&self.ready, &ids).next().map(|ready| ready.start);
+            let in_memory = self.runs.range(ids.start + 1..).next().map(|(_, run)| run.record.first);
+            // Lets the mark ride with an append, so that its delivery needs no write of its own.
+            if self.consumers.count() > 0 && lane.has_grown() {
+                lane.run_ahead_of(ready.unwrap_or(ids.end).max(lane.delivered));
+            }
+            lane.save([ready, in_memory].into_iter().flatten().fold(ids.end, MessageId::min))
+        });
+        QueueRecord { lanes: lanes.collect(), live: self.durable_tally, purged: self.purged.clone() }
+    }
+
+    /// The changes are durable.
+    pub fn committed(&mut self, receipt: &Receipt) {
+        for record in &receipt.lanes {
+            self.lane_for(priority_of(record.next)).committed(record);
+        }
+    }
+
+    /// The changes can be read back from this node's disk.
+    pub fn stored(&mut self, receipt: Receipt, context: &Context) {
+        self.unsaved.receipts -= 1;
+        for (first, spilled) in receipt.runs {
+            if let Some(run) = run_at(&mut self.runs, first) {
+                run.writes_in_flight -= 1;
+                self.trim(first, spilled, context);
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! A shard's log entries, and how every replica stores them.
+//!
+//! Raft may refuse one entry and accept the next. So each load of a shard numbers its entries, and everything
+//! after a gap is ignored; the leader that caused the gap loads again.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::ids::Incarnation;
+use crate::journal::{Group, Keyspace, Machine, Proposal, Term};
+use crate::message::ChunkId;
+use crate::storage::{Family, Op, Urgency, record};
+
+const POSITION: &[u8] = b"p";
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Position {
+    /// The log index of the entry that began the load.
+    pub load: u64,
+    pub entry: u64,
+    /// The last request of each node whose effects are included, so that one that is sent again is recognised.
+    pub requests: SmallVec<[(Incarnation, u64); 3]>,
+}
+
+impl Position {
+    pub fn stored(keys: &Keyspace) -> Self {
+        keys.get(POSITION).map(|bytes| record::decode(&bytes)).unwrap_or_default()
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Payload {
+    Begin,
+    Writes(Position, Vec<Write>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Write {
+    Put(SmallVec<[u8; 32]>, Bytes),
+    Delete(SmallVec<[u8; 32]>),
+    /// A chunk, with its size.
+    Free(ChunkId, u32),
+}
+
+/// The right to run a shard's queues.
+#[derive(Debug, Clone, Copy)]
+pub struct Claim {
+    pub term: Term,
+    pub load: u64,
+}
+
+/// Waits until this node leads, and everything that earlier leaders committed can be read from its disk.
+pub async fn begin_load(group: Option<&Group>) -> anyhow::Result<Claim> {
+    let Some(group) = group else { return Ok(Claim { term: 0, load: 1 }) };
+    loop {
+        group.lead().await?;
+        match group.raft.client_write(Proposal { payload: record::encode(&Payload::Begin), chunks: Vec::new() }).await {
+            Ok(written) => {
+                group.keys.storage.written(Vec::new(), Urgency::Now).await;
+                return Ok(Claim { term: written.log_id.leader_id.term, load: written.log_id.index });
+            }
+            Err(openraft::errors::RaftError::Fatal(error)) => return Err(error.into()),
+            Err(_) => tokio::time::sleep(std::time::Duration::from_millis(20)).await,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct ShardMachine(Position);
+
+impl Machine for ShardMachine {
+    fn load(&mut self, keys: &Keyspace) {
+        self.0 = Position::stored(keys);
+    }
+
+    fn apply(&mut self, index: u64, proposal: Proposal, keys: &Keyspace, ops: &mut Vec<Op>) -> Bytes {
+        match record::decode(&proposal.payload) {
+            Payload::Begin => (self.0.load, self.0.entry) = (index, 0),
+            Payload::Writes(position, writes) if (position.load, position.entry) == (self.0.load, self.0.entry + 1) => {
+                self.0 = position;
+                ops.extend(writes.into_iter().map(|write| match write {
+                    Write::Put(key, value) => keys.put(&key, value),
+                    Write::Delete(key) => keys.delete(&key),
+                    Write::Free(chunk, size) => Op::Free(Family::Chunks, keys.chunk_key(chunk), size.into()),
+                }));
+            }
+            Payload::Writes(..) => {
+                ops.extend(proposal.chunks.iter().map(|(chunk, _)| Op::Delete(Family::Chunks, keys.chunk_key(*chunk))));
+            }
+        }
+        ops.push(keys.put(POSITION, record::encode(&self.0)));
+        Bytes::new()
+    }
+}

@@ -1,0 +1,99 @@
+//! A shard: one task that owns many queues.
+//!
+//! Only the leader runs queues. It journals their effects, and the other replicas merely store them, so taking
+//! over is the same as starting: load the queues from disk.
+
+mod entries;
+mod execute;
+mod leader;
+mod machine;
+pub mod protocol;
+mod store;
+
+use std::sync::Arc;
+
+use tokio::sync::{oneshot, watch};
+
+pub use machine::ShardMachine;
+use protocol::{Reply, Request};
+
+use crate::ids::{ClientId, Incarnation, QueueId};
+use crate::journal::{Group, Keyspace};
+use crate::mailbox::Mailbox;
+use crate::message::Chunk;
+use crate::queue::MessageId;
+use crate::topology::Replica;
+
+/// Takes the replies for one node. It is called on the shard's task, so it must not block.
+pub type Port = Box<dyn FnMut(Vec<Reply>) + Send + Sync>;
+
+enum Input {
+    Attach(Incarnation, Port),
+    Request(Incarnation, Arc<Request>),
+    QueueDeleted(QueueId),
+    /// Anything in the topology may have changed.
+    Reconcile,
+    AutoDeleted(ClientId),
+    Committed(u64),
+    Stored(u64),
+    /// An entry was refused, so memory may be ahead of the log for good.
+    Refused,
+    Chunks(QueueId, Vec<(MessageId, Option<Chunk>)>),
+    Flush(oneshot::Sender<()>),
+}
+
+/// The way to a shard's leader, for one load of it.
+#[derive(Clone)]
+pub struct Handle(Arc<Mailbox<Input>>);
+
+impl Handle {
+    /// Starts a node's traffic afresh: the consumers that it had here are released.
+    pub fn attach(&self, node: Incarnation, port: Port) {
+        self.0.post(Input::Attach(node, port));
+    }
+
+    pub fn send(&self, node: Incarnation, request: Arc<Request>) {
+        self.0.post(Input::Request(node, request));
+    }
+
+    pub fn queue_deleted(&self, queue: QueueId) {
+        self.0.post(Input::QueueDeleted(queue));
+    }
+
+    pub fn reconcile(&self) {
+        self.0.post(Input::Reconcile);
+    }
+
+    /// Stores everything, with exact `redelivered` marks, as before a shutdown.
+    pub async fn flush(&self) {
+        let (sender, receiver) = oneshot::channel();
+        self.0.post(Input::Flush(sender));
+        _ = receiver.await;
+    }
+}
+
+/// What a shard needs from its node.
+#[derive(Clone)]
+pub struct Surroundings {
+    pub keys: Arc<Keyspace>,
+    /// `None` for a shard of transient queues.
+    pub group: Option<Group>,
+    pub topology: Arc<Replica>,
+    /// Beyond this many bytes of chunks in the process, queues keep as little as they can.
+    pub cache_bytes: usize,
+}
+
+/// Runs a shard until its group stops. The result has a handle whenever this node leads it.
+pub fn start(surroundings: Surroundings) -> watch::Receiver<Option<Handle>> {
+    let (leading, receiver) = watch::channel(None);
+    tokio::spawn(async move {
+        while let Ok(claim) = machine::begin_load(surroundings.group.as_ref()).await {
+            let handle = Handle(Arc::default());
+            // Before the topology is read, so that no news of it falls in between.
+            leading.send_replace(Some(handle.clone()));
+            leader::Leader::load(surroundings.clone(), claim, handle).await.run().await;
+            leading.send_replace(None);
+        }
+    });
+    receiver
+}

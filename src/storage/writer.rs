@@ -1,0 +1,149 @@
+//! The group commit: one thread writes whatever is waiting as one batch, with at most one fsync.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::{Condvar, Mutex};
+use rocksdb::{DB, WriteBatch, WriteOptions};
+
+use super::{Family, Key, fail};
+
+/// How long a lazy write waits for one that it can ride with.
+const LINGER: Duration = Duration::from_millis(2);
+
+#[derive(Debug)]
+pub enum Op {
+    Put(Family, Key, Bytes),
+    Delete(Family, Key),
+    /// Deletes a value of this many bytes, which the janitor then reclaims.
+    Free(Family, Key, u64),
+    /// From the first key up to but excluding the second.
+    DeleteRange(Family, Key, Key),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    /// Nobody is waiting.
+    #[default]
+    Lazy,
+    /// Done once it can be read.
+    Now,
+    /// Done once it is fsynced.
+    Sync,
+    /// Like `Sync`, and nothing is written after it.
+    Last,
+}
+
+type Callback = Box<dyn FnOnce() + Send>;
+
+#[derive(Default)]
+struct Waiting {
+    jobs: Vec<(Vec<Op>, Option<Callback>)>,
+    urgency: Urgency,
+    /// The thread sleeps with no timer, so even a lazy write has to wake it.
+    asleep: bool,
+}
+
+#[derive(Default)]
+pub struct Writer {
+    waiting: Mutex<Waiting>,
+    wake: Condvar,
+    /// Running totals, in bytes.
+    pub written: AtomicU64,
+    pub freed: [AtomicU64; Family::ALL.len()],
+}
+
+impl Writer {
+    pub fn start(db: &'static DB) -> std::io::Result<Arc<Self>> {
+        let writer = Arc::new(Self::default());
+        let shared = writer.clone();
+        std::thread::Builder::new().name("writer".into()).spawn(move || shared.run(db))?;
+        Ok(writer)
+    }
+
+    pub fn submit(&self, ops: Vec<Op>, urgency: Urgency, done: Option<Callback>) {
+        let mut waiting = self.waiting.lock();
+        waiting.jobs.push((ops, done));
+        waiting.urgency = waiting.urgency.max(urgency);
+        let wake = std::mem::take(&mut waiting.asleep) || urgency > Urgency::Lazy;
+        drop(waiting);
+        if wake {
+            self.wake.notify_one();
+        }
+    }
+
+    fn take(&self) -> Waiting {
+        let mut waiting = self.waiting.lock();
+        while waiting.urgency == Urgency::Lazy {
+            if self.wake.wait_for(&mut waiting, LINGER).timed_out() {
+                if !waiting.jobs.is_empty() {
+                    break;
+                }
+                waiting.asleep = true;
+                self.wake.wait(&mut waiting);
+            }
+        }
+        std::mem::take(&mut waiting)
+    }
+
+    fn run(&self, db: &DB) {
+        let families = Family::ALL.map(|family| family.of(db));
+        let [plain, mut synced, mut unlogged] = [(); 3].map(|()| WriteOptions::default());
+        synced.set_sync(true);
+        unlogged.disable_wal(true);
+        loop {
+            let Waiting { jobs, urgency, .. } = self.take();
+            let ops = || jobs.iter().flat_map(|(ops, _)| ops);
+            let [mut logged, mut scratch] = [false, true].map(|scratch| {
+                WriteBatch::with_capacity_bytes(ops().filter(|op| op.is_scratch() == scratch).map(Op::size).sum())
+            });
+            for op in ops() {
+                let batch = if op.is_scratch() { &mut scratch } else { &mut logged };
+                match op {
+                    Op::Put(family, key, value) => batch.put_cf(families[*family as usize], key, value),
+                    Op::Delete(family, key) => batch.delete_cf(families[*family as usize], key),
+                    Op::DeleteRange(family, start, end) => {
+                        batch.delete_range_cf(families[*family as usize], start, end)
+                    }
+                    Op::Free(family, key, bytes) => {
+                        batch.delete_cf(families[*family as usize], key);
+                        self.freed[*family as usize].fetch_add(*bytes, Relaxed);
+                    }
+                }
+            }
+            self.written.fetch_add((logged.size_in_bytes() + scratch.size_in_bytes()) as u64, Relaxed);
+            let sync = urgency >= Urgency::Sync;
+            let mut outcome = match logged.is_empty() {
+                true if sync => db.flush_wal(true),
+                true => Ok(()),
+                false => db.write_opt(logged, if sync { &synced } else { &plain }),
+            };
+            if !scratch.is_empty() {
+                outcome = outcome.and_then(|()| db.write_opt(scratch, &unlogged));
+            }
+            outcome.unwrap_or_else(|error| fail("write", error));
+            jobs.into_iter().filter_map(|(_, done)| done).for_each(|done| done());
+            if urgency == Urgency::Last {
+                return;
+            }
+        }
+    }
+}
+
+impl Op {
+    fn is_scratch(&self) -> bool {
+        let (Self::Put(family, ..) | Self::Delete(family, _) | Self::Free(family, ..) | Self::DeleteRange(family, ..)) =
+            self;
+        *family == Family::Scratch
+    }
+
+    /// About the room that it takes in a batch.
+    fn size(&self) -> usize {
+        match self {
+            Self::Put(_, key, value) => 24 + key.len() + value.len(),
+            _ => 64,
+        }
+    }
+}

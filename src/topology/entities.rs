@@ -1,0 +1,153 @@
+//! The things that the topology is made of, as they are stored.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, refusal};
+use crate::ids::{ClientId, Incarnation, Name, NodeId, QueueId, ShardId};
+use crate::message::Table;
+use crate::queue::Config;
+
+/// A kind of thing, its name and its vhost, as RabbitMQ's errors give them.
+pub struct Described<'a>(pub &'static str, pub &'a str, pub &'a str);
+
+impl fmt::Display for Described<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} '{}' in vhost '{}'", self.0, self.1, self.2)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Counters {
+    pub queues: u64,
+    pub shards: u32,
+    pub incarnations: u32,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VhostDef {
+    pub name: Name,
+    pub description: String,
+    pub tags: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ExchangeKind {
+    Direct,
+    Fanout,
+    Topic,
+    Headers,
+}
+
+impl ExchangeKind {
+    pub const ALL: [Self; 4] = [Self::Direct, Self::Fanout, Self::Topic, Self::Headers];
+
+    pub fn name(self) -> &'static str {
+        ["direct", "fanout", "topic", "headers"][self as usize]
+    }
+
+    pub fn parse(name: &str) -> Result<Self, Error> {
+        let kind = Self::ALL.into_iter().find(|kind| kind.name() == name);
+        kind.ok_or_else(|| refusal!(PreconditionFailed, "unknown exchange type '{name}'"))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExchangeDef {
+    pub vhost: Name,
+    pub name: Name,
+    pub kind: ExchangeKind,
+    pub durable: bool,
+    pub auto_delete: bool,
+    pub internal: bool,
+    pub arguments: Table,
+}
+
+impl fmt::Display for ExchangeDef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Described("exchange", &self.name, &self.vhost).fmt(f)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum ShardKind {
+    /// Stores every message, on several nodes where the cluster has them.
+    Replicated,
+    /// Stores persistent messages, on one node.
+    OneCopy,
+    /// Holds queues that end with their node. It has no Raft group.
+    Transient,
+}
+
+/// All that a publisher needs to know of a queue. Targets sort by shard.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Target {
+    pub shard: ShardId,
+    pub kind: ShardKind,
+    pub queue: QueueId,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QueueDef {
+    pub vhost: Name,
+    pub name: Name,
+    pub target: Target,
+    pub durable: bool,
+    pub auto_delete: bool,
+    /// The connection that an exclusive queue belongs to.
+    pub owner: Option<ClientId>,
+    pub arguments: Table,
+}
+
+impl QueueDef {
+    pub fn config(&self) -> Config {
+        Config::parse(self.arguments.view(), self).expect("the arguments were checked when the queue was declared")
+    }
+
+    pub(super) fn locked(&self) -> Error {
+        refusal!(
+            ResourceLocked,
+            "cannot obtain exclusive access to locked {self}. It could be originally declared on another connection \
+             or the exclusive property value does not match that of the original declaration."
+        )
+    }
+}
+
+impl fmt::Display for QueueDef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Described("queue", &self.name, &self.vhost).fmt(f)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Destination {
+    Queue(Target),
+    Exchange(Name),
+}
+
+/// The order of the fields matters: an exchange looks its bindings up by key.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Binding {
+    pub key: Name,
+    pub destination: Destination,
+    /// Sorted.
+    pub arguments: Table,
+    pub source: Name,
+    pub vhost: Name,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeDef {
+    pub id: NodeId,
+    pub name: Name,
+    pub incarnation: Incarnation,
+    pub one_copy: ShardId,
+    pub transient: ShardId,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShardDef {
+    pub id: ShardId,
+    pub kind: ShardKind,
+}

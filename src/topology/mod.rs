@@ -1,0 +1,80 @@
+//! What the cluster agrees on: vhosts, users, exchanges, queues, bindings, nodes and shards.
+//!
+//! A [`Topology`] is an immutable value made of persistent maps. A change copies only the path to what it
+//! touches, so it costs O(log n), and publishers route from their own copy without a lock.
+
+mod commands;
+mod entities;
+mod nodes;
+mod records;
+mod replica;
+mod routing;
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet};
+
+pub use commands::{Command, Endpoint, QueueDeclaration, refuse_default_exchange};
+pub use entities::*;
+pub use records::{Change, Record};
+pub use replica::{Applied, Replica};
+pub use routing::{Exchange, Route};
+
+use crate::auth::User;
+use crate::error::{Result, refusal};
+use crate::ids::{ClientId, Name, NodeId, QueueId, ShardId};
+
+type Map<K, V> = imbl::GenericHashMap<K, V, foldhash::fast::RandomState, imbl::shared_ptr::DefaultSharedPtr>;
+
+#[derive(Clone, Default)]
+pub struct Topology {
+    pub vhosts: OrdMap<Name, Vhost>,
+    pub queues: OrdMap<QueueId, Arc<QueueDef>>,
+    pub users: OrdMap<Name, Arc<User>>,
+    pub nodes: OrdMap<NodeId, NodeDef>,
+    pub shards: OrdMap<ShardId, ShardDef>,
+    /// Exclusive queues, by their owner.
+    owned: OrdSet<(ClientId, QueueId)>,
+    counters: Counters,
+}
+
+#[derive(Clone)]
+pub struct Vhost {
+    pub def: Arc<VhostDef>,
+    pub exchanges: Map<Name, Arc<Exchange>>,
+    pub queues: Map<Name, Arc<QueueDef>>,
+    /// The bindings again, by where they lead.
+    inbound: OrdSet<(Destination, Option<Arc<Binding>>)>,
+}
+
+impl Topology {
+    pub fn is_founded(&self) -> bool {
+        !self.shards.is_empty()
+    }
+
+    pub fn vhost(&self, name: &str) -> Result<&Vhost> {
+        self.vhosts.get(name).ok_or_else(|| refusal!(NotAllowed, "vhost {name} not found"))
+    }
+
+    pub fn queues_owned_by(&self, client: ClientId) -> impl Iterator<Item = QueueId> {
+        self.owned.range((client, QueueId(0))..=(client, QueueId(u64::MAX))).map(|(_, queue)| *queue)
+    }
+}
+
+impl Vhost {
+    pub fn exchange(&self, name: &str) -> Result<&Arc<Exchange>> {
+        self.exchanges.get(name).ok_or_else(|| refusal!(NotFound, "no {}", Described("exchange", name, &self.def.name)))
+    }
+
+    /// Finds a queue that `client` may use.
+    pub fn queue(&self, name: &str, client: ClientId) -> Result<&Arc<QueueDef>> {
+        let queue = self.queues.get(name);
+        let queue = queue.ok_or_else(|| refusal!(NotFound, "no {}", Described("queue", name, &self.def.name)))?;
+        if queue.owner.is_some_and(|owner| owner != client) { Err(queue.locked()) } else { Ok(queue) }
+    }
+
+    fn bindings_to(&self, destination: &Destination) -> Vec<Arc<Binding>> {
+        let inbound = self.inbound.range((destination.clone(), None)..).take_while(|(to, _)| to == destination);
+        inbound.filter_map(|(_, binding)| binding.clone()).collect()
+    }
+}

@@ -1,0 +1,145 @@
+//! The topology as a set of records. Every change, and loading from disk, goes through `put` and `remove`.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Binding, Counters, Exchange, ExchangeDef, NodeDef, QueueDef, ShardDef, Topology, Vhost, VhostDef};
+use crate::auth::User;
+use crate::storage::record;
+
+/// A record comes after those that it depends on, in this list and so on disk.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[expect(private_interfaces, reason = "nothing outside the topology looks at its counters")]
+pub enum Record {
+    Counters(Counters),
+    Node(NodeDef),
+    Shard(ShardDef),
+    User(Arc<User>),
+    Vhost(Arc<VhostDef>),
+    Exchange(Arc<ExchangeDef>),
+    Queue(Arc<QueueDef>),
+    Binding(Arc<Binding>),
+}
+
+#[derive(Debug, Clone)]
+pub enum Change {
+    Put(Record),
+    Remove(Record),
+}
+
+impl Record {
+    pub(super) fn key(&self) -> bytes::Bytes {
+        match self {
+            Self::Counters(_) => record::encode(&0u8),
+            Self::Node(node) => record::encode(&(1u8, node.id)),
+            Self::Shard(shard) => record::encode(&(2u8, shard.id)),
+            Self::User(user) => record::encode(&(3u8, &user.name)),
+            Self::Vhost(vhost) => record::encode(&(4u8, &vhost.name)),
+            Self::Exchange(exchange) => record::encode(&(5u8, &exchange.vhost, &exchange.name)),
+            Self::Queue(queue) => record::encode(&(6u8, queue.target.queue)),
+            Self::Binding(binding) => record::encode(&(7u8, binding)),
+        }
+    }
+}
+
+impl Topology {
+    fn vhost_mut(&mut self, name: &str) -> &mut Vhost {
+        self.vhosts.get_mut(name).expect("a vhost outlives what is in it")
+    }
+
+    fn source_of(&mut self, binding: &Binding) -> &mut Exchange {
+        let exchange = self.vhost_mut(&binding.vhost).exchanges.get_mut(&binding.source);
+        Arc::make_mut(exchange.expect("an exchange outlives its bindings"))
+    }
+
+    pub(super) fn put(&mut self, record: Record) {
+        match record {
+            Record::Counters(counters) => self.counters = counters,
+            Record::Node(node) => _ = self.nodes.insert(node.id, node),
+            Record::Shard(shard) => _ = self.shards.insert(shard.id, shard),
+            Record::User(user) => _ = self.users.insert(user.name.clone(), user),
+            Record::Vhost(def) => {
+                let (exchanges, queues, inbound) = Default::default();
+                let blank = Vhost { def: def.clone(), exchanges, queues, inbound };
+                self.vhosts.entry(def.name.clone()).or_insert(blank).def = def.clone();
+            }
+            Record::Exchange(def) => {
+                self.vhost_mut(&def.vhost).exchanges.insert(def.name.clone(), Arc::new(Exchange::new(def.clone())));
+            }
+            Record::Queue(queue) => {
+                self.owned.extend(queue.owner.map(|owner| (owner, queue.target.queue)));
+                self.vhost_mut(&queue.vhost).queues.insert(queue.name.clone(), queue.clone());
+                self.queues.insert(queue.target.queue, queue);
+            }
+            Record::Binding(binding) => {
+                self.vhost_mut(&binding.vhost).inbound.insert((binding.destination.clone(), Some(binding.clone())));
+                self.source_of(&binding).bind(binding.clone());
+            }
+        }
+    }
+
+    fn remove(&mut self, record: &Record) {
+        match record {
+            Record::Counters(_) => {}
+            Record::Node(node) => _ = self.nodes.remove(&node.id),
+            Record::Shard(shard) => _ = self.shards.remove(&shard.id),
+            Record::User(user) => _ = self.users.remove(&user.name),
+            Record::Vhost(vhost) => _ = self.vhosts.remove(&vhost.name),
+            Record::Exchange(exchange) => _ = self.vhost_mut(&exchange.vhost).exchanges.remove(&exchange.name),
+            Record::Queue(queue) => {
+                if let Some(owner) = queue.owner {
+                    self.owned.remove(&(owner, queue.target.queue));
+                }
+                self.vhost_mut(&queue.vhost).queues.remove(&queue.name);
+                self.queues.remove(&queue.target.queue);
+            }
+            Record::Binding(binding) => {
+                self.vhost_mut(&binding.vhost).inbound.remove(&(binding.destination.clone(), Some(binding.clone())));
+                self.source_of(binding).unbind(binding);
+            }
+        }
+    }
+}
+
+/// A topology that is being changed, and the list of what was done to it.
+pub(super) struct Draft {
+    topology: Topology,
+    changes: Vec<Change>,
+}
+
+impl Draft {
+    pub fn of(topology: &Topology) -> Self {
+        Self { topology: topology.clone(), changes: Vec::new() }
+    }
+
+    pub fn put(&mut self, record: Record) {
+        self.topology.put(record.clone());
+        self.changes.push(Change::Put(record));
+    }
+
+    pub fn remove(&mut self, record: Record) {
+        self.topology.remove(&record);
+        self.changes.push(Change::Remove(record));
+    }
+
+    /// Advances a counter.
+    pub fn count(&mut self, advance: impl FnOnce(&mut Counters)) -> Counters {
+        let mut counters = self.counters;
+        advance(&mut counters);
+        self.put(Record::Counters(counters));
+        counters
+    }
+
+    pub fn finish(self) -> (Topology, Vec<Change>) {
+        (self.topology, self.changes)
+    }
+}
+
+impl std::ops::Deref for Draft {
+    type Target = Topology;
+
+    fn deref(&self) -> &Topology {
+        &self.topology
+    }
+}
