@@ -56,6 +56,11 @@ impl ClientId {
         Self(u64::from(incarnation.0) << Self::COUNTER_BITS | counter)
     }
 
+    /// Unique within the process, whatever the incarnation.
+    pub fn counter(self) -> u64 {
+        self.0 & ((1 << Self::COUNTER_BITS) - 1)
+    }
+
     pub fn incarnation(self) -> Incarnation {
         Incarnation((self.0 >> Self::COUNTER_BITS) as u32)
     }

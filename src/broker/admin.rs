@@ -12,6 +12,7 @@ use crate::topology::{Command, QueueDef};
 pub(super) fn refused(answer: &Answer, queue: &QueueDef) -> Error {
     match answer {
         Answer::InUse => refusal!(AccessRefused, "{queue} in exclusive use"),
+        Answer::Unavailable => refusal!(NotFound, "home node of {queue} is down or inaccessible"),
         _ => refusal!(NotFound, "no {queue}"),
     }
 }
@@ -40,7 +41,8 @@ impl Broker {
     pub async fn delete_queue(&self, queue: Arc<QueueDef>, if_unused: bool, if_empty: bool) -> Result<u64> {
         let status = match self.link(queue.target.shard).call(Call::Status(queue.target.queue)).await {
             Answer::Status(status) => status,
-            _ => return Ok(0),
+            Answer::Unavailable if if_unused || if_empty => return Err(refused(&Answer::Unavailable, &queue)),
+            _ => Status::default(),
         };
         if if_unused && status.consumers > 0 {
             refuse!(PreconditionFailed, "{queue} in use");

@@ -12,8 +12,8 @@ use foldhash::HashMap;
 use super::Broker;
 use super::outbox::Outbox;
 use super::session::{Router, Session, State};
-use crate::error::{Error, Result};
-use crate::ids::{ClientId, ConsumerId, Name, SessionId, ShardId};
+use crate::error::{Error, Result, refusal};
+use crate::ids::{ClientId, ConsumerId, Incarnation, Name, SessionId, ShardId};
 use crate::mailbox::Mailbox;
 use crate::message::Chunk;
 use crate::queue::{Delivery, Flow, Notice, Status};
@@ -23,11 +23,19 @@ use crate::topology::{Command, Target};
 /// Something for [`Client::receive`].
 pub struct Event(pub(super) Happening);
 
+#[expect(dead_code, reason = "a single node reaches all its shards")]
 pub(super) enum Happening {
     Answer(Purpose, Answer),
     Notice(ConsumerId, Epoch, Notice),
     /// The shard has a new leader, which knows nothing of this client's consumers.
     Reattached(ShardId),
+    /// The shard has not been reached for too long, or is gone for good.
+    Unreachable {
+        shard: ShardId,
+        gone: bool,
+    },
+    /// The cluster gave the node up for dead, and it has registered again.
+    Reincarnated(Incarnation),
     Completed(SessionId, Result<Completion>),
     Told(Output),
 }
@@ -96,6 +104,8 @@ pub(super) struct Shared {
     pub router: Option<Box<Router>>,
     pub outputs: VecDeque<Output>,
     pub last_consumer: u32,
+    /// The connection has had something that only one may hold, which ends with the node's incarnation.
+    pub has_claims: bool,
     /// Window to give back to consumers, once the socket has taken what they were sent.
     pub unsent: Vec<(Target, ConsumerId, u32)>,
 }
@@ -128,6 +138,7 @@ impl Client {
             router: None,
             outputs: VecDeque::new(),
             last_consumer: 0,
+            has_claims: false,
             unsent: Vec::new(),
         };
         Self { shared, sessions: HashMap::default() }
@@ -167,7 +178,7 @@ impl Client {
                     self.sessions.remove(&id);
                 }
             }
-            Happening::Answer(Purpose::Resubscribe(_), Answer::Done) => {}
+            Happening::Answer(Purpose::Resubscribe(_), Answer::Done | Answer::Unavailable) => {}
             Happening::Answer(Purpose::Resubscribe(consumer), _) => {
                 self.receive(Event(Happening::Notice(consumer, 0, Notice::Cancelled)));
             }
@@ -180,6 +191,21 @@ impl Client {
                 for (&id, state) in &mut self.sessions {
                     Session { id, state, shared: &mut self.shared }.reattached(shard);
                 }
+            }
+            Happening::Unreachable { shard, gone } => {
+                for (&id, state) in &mut self.sessions {
+                    Session { id, state, shared: &mut self.shared }.unreachable(shard, gone);
+                }
+            }
+            Happening::Reincarnated(_) if self.shared.has_claims => {
+                self.receive(Event::close(refusal!(
+                    ConnectionForced,
+                    "this node was cut off from its cluster, and lost its claims"
+                )));
+            }
+            Happening::Reincarnated(incarnation) => {
+                self.shared.flush();
+                self.shared.outbox.client = ClientId::new(incarnation, self.shared.outbox.client.counter());
             }
             Happening::Completed(id, result) => {
                 // Later publishes must obey what the operation did to the topology.

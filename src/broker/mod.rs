@@ -64,7 +64,7 @@ pub struct Broker {
     pub incarnation: Incarnation,
     transient: ShardId,
     links: Mutex<HashMap<ShardId, Arc<Link>>>,
-    clients: Mutex<HashMap<ClientId, Registered>>,
+    clients: Mutex<HashMap<u64, Registered>>,
     last_client: AtomicU64,
     /// Why publishers are blocked, while they are.
     alarm: Mutex<Option<&'static str>>,
@@ -96,6 +96,10 @@ impl Broker {
         })
     }
 
+    fn transient_shard(&self) -> ShardId {
+        self.transient
+    }
+
     pub fn link(&self, shard: ShardId) -> Arc<Link> {
         self.links.lock().entry(shard).or_default().clone()
     }
@@ -125,7 +129,7 @@ impl Broker {
         }
         let id = ClientId::new(self.incarnation, self.last_client.fetch_add(1, Relaxed));
         let mailbox = Arc::<Mailbox<_>>::default();
-        clients.insert(id, Registered { vhost: vhost.clone(), mailbox: mailbox.clone() });
+        clients.insert(id.counter(), Registered { vhost: vhost.clone(), mailbox: mailbox.clone() });
         Ok(Client::new(self.clone(), id, user.name.clone(), vhost, mailbox))
     }
 

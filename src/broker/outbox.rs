@@ -180,6 +180,6 @@ impl Outbox {
 impl Drop for Outbox {
     fn drop(&mut self) {
         self.links.iter().for_each(|(_, link)| link.forget(self.client));
-        self.broker.clients.lock().remove(&self.client);
+        self.broker.clients.lock().remove(&self.client.counter());
     }
 }

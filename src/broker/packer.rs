@@ -12,11 +12,19 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// Below this size, a copy for each queue is cheaper than a shared chunk that holds a single message.
 const COPY_BYTES: usize = 1 << 10;
 
+/// What a chunk's messages must have in common, as far as their queues care.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Class {
+    pub persistent: bool,
+    pub priority: Option<u8>,
+}
+
 /// A chunk for one set of queues of one shard.
 struct Part {
     shard: ShardId,
     queues: SmallVec<[QueueId; 1]>,
     durable: bool,
+    lane: u8,
     /// One of its queues has begun a later part.
     overtaken: bool,
     builder: ChunkBuilder,
@@ -31,10 +39,10 @@ impl Part {
 #[derive(Default)]
 pub struct Packer {
     parts: Vec<Part>,
-    /// The latest part of each queue.
-    latest: HashMap<QueueId, usize>,
-    /// The parts that took the previous message, and whether it was persistent.
-    previous: (SmallVec<[usize; 8]>, bool),
+    /// The latest part of each lane of each queue.
+    latest: HashMap<(QueueId, u8), usize>,
+    /// The parts that took the previous message, and its class.
+    previous: (SmallVec<[usize; 8]>, Class),
     /// The bytes that are expected in this turn, so that the usual single chunk never has to grow.
     pub expected: usize,
 }
@@ -42,59 +50,58 @@ pub struct Packer {
 impl Packer {
     /// `same_targets` promises that the previous message had them too.
     #[inline]
-    pub fn add(&mut self, message: &Message<'_>, persistent: bool, targets: &[Target], same_targets: bool) {
-        let (size, (previous, was_persistent)) = (message.stored_size(), &self.previous);
-        if !(same_targets
-            && *was_persistent == persistent
-            && previous.iter().all(|&part| self.parts[part].has_room(size)))
-        {
-            self.choose_parts(size, persistent, targets);
+    pub fn add(&mut self, message: &Message<'_>, class: Class, targets: &[Target], same_targets: bool) {
+        let (size, (previous, previous_class)) = (message.stored_size(), &self.previous);
+        if !(same_targets && *previous_class == class && previous.iter().all(|&part| self.parts[part].has_room(size))) {
+            self.choose_parts(size, class, targets);
         }
         for &part in &self.previous.0 {
             self.parts[part].builder.push(message);
         }
     }
 
-    fn choose_parts(&mut self, size: usize, persistent: bool, targets: &[Target]) {
-        self.previous = (SmallVec::new(), persistent);
-        for group in targets.chunk_by(|a, b| a.shard == b.shard) {
-            let durable = group[0].kind == ShardKind::Replicated || group[0].kind == ShardKind::OneCopy && persistent;
+    fn choose_parts(&mut self, size: usize, class: Class, targets: &[Target]) {
+        self.previous = (SmallVec::new(), class);
+        for group in targets.chunk_by(|a, b| a.shard == b.shard && a.lane(class.priority) == b.lane(class.priority)) {
+            let (kind, lane) = (group[0].kind, group[0].lane(class.priority));
+            let durable = kind == ShardKind::Replicated || kind == ShardKind::OneCopy && class.persistent;
             let interleaved = group.len() > 1
-                && self.latest_for(group).is_none()
-                && group.iter().any(|target| self.latest.contains_key(&target.queue));
+                && self.latest_for(group, lane).is_none()
+                && group.iter().any(|target| self.latest.contains_key(&(target.queue, lane)));
             for queues in group.chunks(if interleaved && size < COPY_BYTES { 1 } else { group.len() }) {
-                let open = self
-                    .latest_for(queues)
-                    .filter(|&part| self.parts[part].durable == durable && self.parts[part].has_room(size));
-                let part = open.unwrap_or_else(|| self.begin(queues, durable, size));
+                let fits = |&part: &usize| self.parts[part].durable == durable && self.parts[part].has_room(size);
+                let part = self
+                    .latest_for(queues, lane)
+                    .filter(fits)
+                    .unwrap_or_else(|| self.begin(queues, lane, durable, size));
                 self.previous.0.push(part);
             }
         }
     }
 
     /// The part that is the latest of exactly these queues.
-    fn latest_for(&self, queues: &[Target]) -> Option<usize> {
-        let place = *self.latest.get(&queues[0].queue)?;
+    fn latest_for(&self, queues: &[Target], lane: u8) -> Option<usize> {
+        let place = *self.latest.get(&(queues[0].queue, lane))?;
         let part = &self.parts[place];
         (!part.overtaken && part.queues.iter().eq(queues.iter().map(|target| &target.queue))).then_some(place)
     }
 
-    fn begin(&mut self, queues: &[Target], durable: bool, size: usize) -> usize {
+    fn begin(&mut self, queues: &[Target], lane: u8, durable: bool, size: usize) -> usize {
         let place = self.parts.len();
         for target in queues {
-            if let Some(earlier) = self.latest.insert(target.queue, place) {
+            if let Some(earlier) = self.latest.insert((target.queue, lane), place) {
                 self.parts[earlier].overtaken = true;
             }
         }
         let builder = ChunkBuilder::with_capacity(std::mem::take(&mut self.expected).min(CHUNK_BYTES).max(size));
         let (shard, queues) = (queues[0].shard, queues.iter().map(|target| target.queue).collect());
-        self.parts.push(Part { shard, queues, durable, overtaken: false, builder });
+        self.parts.push(Part { shard, queues, durable, lane, overtaken: false, builder });
         place
     }
 
     pub fn finish(self) -> impl Iterator<Item = (ShardId, Append)> {
-        self.parts.into_iter().map(|Part { shard, queues, durable, builder, .. }| {
-            (shard, Append { queues, priority: 0, durable, chunk: builder.finish() })
+        self.parts.into_iter().map(|Part { shard, queues, durable, lane, builder, .. }| {
+            (shard, Append { queues, priority: lane, durable, chunk: builder.finish() })
         })
     }
 }
@@ -109,7 +116,7 @@ mod tests {
     use crate::ids::GroupId;
 
     fn target(queue: u64) -> Target {
-        Target { shard: GroupId(queue as u32 / 3), kind: ShardKind::OneCopy, queue: QueueId(queue) }
+        Target { shard: GroupId(queue as u32 / 3), kind: ShardKind::OneCopy, max_priority: 0, queue: QueueId(queue) }
     }
 
     fn message(body: &[u8]) -> Message<'_> {
@@ -119,7 +126,7 @@ mod tests {
     #[test]
     fn a_fanout_makes_one_chunk_for_each_shard() {
         let (mut packer, targets) = (Packer::default(), Vec::from_iter((0..6).map(target)));
-        (0..100).for_each(|_| packer.add(&message(b"x"), true, &targets, false));
+        (0..100).for_each(|_| packer.add(&message(b"x"), Class::default(), &targets, false));
         let chunks: Vec<_> = packer.finish().map(|(_, append)| (append.queues.len(), append.chunk.count())).collect();
         assert_eq!(chunks, [(3, 100), (3, 100)]);
     }
@@ -137,7 +144,7 @@ mod tests {
                 }
                 let (body, persistent) =
                     (vec![number; *[1, 2000, 100_000].choose(&mut random).unwrap()], random.random_bool(0.9));
-                packer.add(&message(&body), persistent, &targets, same);
+                packer.add(&message(&body), Class { persistent, priority: None }, &targets, same);
                 targets.iter().for_each(|target| expected.entry(target.queue).or_default().push((number, persistent)));
             }
             for (_, append) in packer.finish() {

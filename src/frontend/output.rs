@@ -112,13 +112,13 @@ mod tests {
     async fn copied_and_spliced_bytes_leave_in_order_through_a_narrow_pipe() {
         let mut random = StdRng::seed_from_u64(8);
         for _ in 0..50 {
-            let (mut output, mut expected) = (OutputBuffer::default(), Vec::new());
+            let (mut output, mut expected) = (OutputBuffer::default(), Vec::<u8>::new());
             for _ in 0..random.random_range(1..300) {
                 let piece: Vec<u8> = (0..random.random_range(1..40)).map(|_| random.random()).collect();
                 expected.extend(&piece);
                 if random.random() { output.tail().extend(piece) } else { output.splice(piece.into()) }
             }
-            let ((mut near, mut far), mut found) = (tokio::io::duplex(random.random_range(1..5000)), Vec::new());
+            let ((mut near, mut far), mut found) = (tokio::io::duplex(random.random_range(1..5000)), Vec::<u8>::new());
             let write = async move {
                 while !output.is_empty() {
                     std::future::poll_fn(|context| output.poll_write(&mut near, context)).await.unwrap();

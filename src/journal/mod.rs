@@ -132,6 +132,16 @@ impl Group {
         Ok(metrics.vote.leader_id.term)
     }
 
+    /// Waits until this node is no longer the leader of `term`.
+    pub async fn deposed(&self, term: Term) {
+        let mut metrics = self.raft.server_metrics();
+        _ = metrics
+            .wait_until(|now| {
+                now.vote.leader_id.term > term || now.vote.leader_id.term == term && now.state != ServerState::Leader
+            })
+            .await;
+    }
+
     /// Appends an entry, if this node is still the leader of `term`. `completed` learns whether it was applied;
     /// if it was not, it may still be committed under another leader.
     pub async fn propose(

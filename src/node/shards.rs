@@ -70,11 +70,11 @@ impl Shards {
             for change in changes.iter().rev() {
                 match change {
                     Change::Remove(Record::Vhost(vhost)) => broker.close_vhosts(|name| *name == *vhost.name),
-                    Change::Remove(Record::Queue(queue)) => {
+                    Change::Put(Record::Queue(queue)) | Change::Remove(Record::Queue(queue)) => {
                         if let Some(handle) =
                             self.0.get(&queue.target.shard).and_then(|leading| leading.borrow().clone())
                         {
-                            handle.queue_deleted(queue.target.queue);
+                            handle.queue_changed(queue.target.queue);
                         }
                     }
                     _ => {}

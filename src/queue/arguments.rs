@@ -8,9 +8,9 @@ use crate::error::{Result, refusal, refuse};
 use crate::message::{Field, TableRef};
 
 /// Arguments that a redeclare must repeat.
-const COMPARED: [&str; 2] = ["x-single-active-consumer", "x-quorum-initial-group-size"];
+const COMPARED: [&str; 3] = ["x-max-priority", "x-single-active-consumer", "x-quorum-initial-group-size"];
 
-const UNSUPPORTED: [&str; 17] = [
+const UNSUPPORTED: [&str; 16] = [
     "x-consumer-timeout",
     "x-dead-letter-exchange",
     "x-dead-letter-routing-key",
@@ -23,7 +23,6 @@ const UNSUPPORTED: [&str; 17] = [
     "x-max-age",
     "x-max-length",
     "x-max-length-bytes",
-    "x-max-priority",
     "x-message-deduplication",
     "x-message-ttl",
     "x-overflow",
@@ -53,6 +52,9 @@ pub struct Config {
     /// A durable queue is replicated unless it asks for this.
     pub one_copy: bool,
     pub single_active_consumer: bool,
+    pub max_priority: u8,
+    /// Not an argument, but a flag of the declare.
+    pub auto_delete: bool,
 }
 
 impl Config {
@@ -80,6 +82,10 @@ impl Config {
                 size => self.one_copy |= size == 1,
             },
             "x-single-active-consumer" => self.single_active_consumer = field.as_bool().ok_or_else(unacceptable)?,
+            "x-max-priority" => {
+                let max = field.as_int().ok_or_else(unacceptable)?;
+                self.max_priority = max.try_into().map_err(|_| format!("{{max_value_exceeded,{max}}}"))?;
+            }
             name if UNSUPPORTED.contains(&name) => return Err("not supported by this release".into()),
             _ => {}
         }

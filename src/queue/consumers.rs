@@ -37,6 +37,14 @@ pub enum Flow {
     Free,
 }
 
+/// What a queue remembers of a consumer across a change of leader.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Claim {
+    pub consumer: ConsumerId,
+    pub priority: i64,
+    pub exclusive: bool,
+}
+
 /// An exclusive consumer excludes, and is excluded by, any other.
 #[derive(Debug, PartialEq, Eq)]
 pub struct InUse;
@@ -120,27 +128,52 @@ impl Consumers {
         self.offered
     }
 
-    pub fn subscribe(&mut self, id: ConsumerId, subscription: Subscription, single: bool) -> Result<(), InUse> {
-        let Subscription { prefetch, priority, exclusive, asks } = subscription;
-        if self.all.get(&id).is_none_or(|known| known.subscribed.is_none()) {
-            if self.exclusive || exclusive && self.count() > 0 {
-                return Err(InUse);
-            }
-            self.exclusive = exclusive;
-            self.tickets += 1;
-            let rank = (Reverse(priority), self.tickets);
-            self.subscribers.insert(rank, id);
-            self.all.entry(id).or_default().subscribed = Some(rank);
+    /// Registers a consumer, unless it is registered already. It gets nothing until it is [opened](Self::open).
+    pub fn subscribe(&mut self, claim: Claim, single: bool) -> Result<(), InUse> {
+        let Claim { consumer: id, priority, exclusive } = claim;
+        if self.all.get(&id).is_some_and(|known| known.subscribed.is_some()) {
+            return Ok(());
         }
+        if self.exclusive || exclusive && self.count() > 0 {
+            return Err(InUse);
+        }
+        self.exclusive = exclusive;
+        self.tickets += 1;
+        let rank = (Reverse(priority), self.tickets);
+        self.subscribers.insert(rank, id);
+        let consumer = self.all.entry(id).or_default();
+        (consumer.subscribed, consumer.priority) = (Some(rank), priority);
         if single && self.active.is_none() {
             self.active = Some(id);
         }
-        self.update(id, |consumer| {
-            (consumer.prefetch, consumer.priority) = (prefetch.into(), priority);
-            consumer.gate = if asks { Gate::Asking } else { Gate::Free };
-        });
         self.elect();
         Ok(())
+    }
+
+    pub fn open(&mut self, id: ConsumerId, Subscription { prefetch, asks, .. }: Subscription) {
+        self.update(id, |consumer| {
+            if consumer.subscribed.is_some() {
+                (consumer.prefetch, consumer.gate) = (prefetch.into(), if asks { Gate::Asking } else { Gate::Free });
+            }
+        });
+    }
+
+    /// Stops deliveries until the consumer is opened again. It keeps its place.
+    pub fn suspend(&mut self, id: ConsumerId) {
+        self.update(id, |consumer| (consumer.gate, consumer.unsent_bytes) = (Gate::Closed, 0));
+    }
+
+    pub fn has_exclusive(&self) -> bool {
+        self.exclusive
+    }
+
+    /// The subscribers, in the order in which they would take over.
+    pub fn claims(&self) -> impl Iterator<Item = Claim> {
+        self.subscribers.iter().map(|((Reverse(priority), _), id)| Claim {
+            consumer: *id,
+            priority: *priority,
+            exclusive: self.exclusive,
+        })
     }
 
     pub fn get(&mut self, id: ConsumerId) {

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 pub use arguments::{Config, QueueType, check_equivalent, consumer_priority};
-use consumers::Consumers;
+use consumers::{Claim, Consumers};
 pub use consumers::{Flow, InUse, Subscription, WINDOW_BYTES};
 use lane::Lane;
 pub use records::{Change, QueueRecord, Receipt};
@@ -41,6 +41,8 @@ const SHARED_CHUNK_BYTES: usize = 16 << 10;
 /// What the shard tells a queue about its surroundings, and collects from it.
 #[derive(Debug, Default)]
 pub struct Context {
+    /// The shard stores durable queues.
+    pub has_journal: bool,
     /// With one voter no other leader can exist, so a message may be delivered before it is on disk.
     pub sole_voter: bool,
     /// The node's messages take more memory than they should.
@@ -150,6 +152,14 @@ impl Queue {
         Self { config, ..Self::default() }
     }
 
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn reconfigure(&mut self, config: Config) {
+        self.config = config;
+    }
+
     pub fn status(&self) -> Status {
         Status { ready: self.ready_tally.messages, unacknowledged: self.held, consumers: self.consumers.count() }
     }
@@ -179,8 +189,36 @@ impl Queue {
         for_disk
     }
 
-    pub fn subscribe(&mut self, consumer: ConsumerId, subscription: Subscription) -> Result<(), InUse> {
-        self.consumers.subscribe(consumer, subscription, self.config.single_active_consumer)
+    /// Registers a consumer, which gets nothing before [`Self::open`]. Returns whether that must wait for the
+    /// journal, so that the next leader cannot give the same claim to another.
+    pub fn subscribe(
+        &mut self,
+        consumer: ConsumerId,
+        subscription: Subscription,
+        context: &Context,
+    ) -> Result<bool, InUse> {
+        let claim = Claim { consumer, priority: subscription.priority, exclusive: subscription.exclusive };
+        self.consumers.subscribe(claim, self.config.single_active_consumer)?;
+        let claimed = context.has_journal && self.has_claims();
+        if claimed {
+            self.unsaved.start_journalling();
+        }
+        Ok(claimed)
+    }
+
+    pub fn open(&mut self, consumer: ConsumerId, subscription: Subscription) {
+        self.consumers.open(consumer, subscription);
+    }
+
+    /// Requeues what a consumer holds, and gives it no more until it is opened again.
+    pub fn suspend(&mut self, consumer: ConsumerId) {
+        self.settle(consumer, 0..MessageId::MAX, Outcome::Requeue);
+        self.consumers.suspend(consumer);
+    }
+
+    /// Whether it matters who the consumers are, and not only that messages reach one.
+    fn has_claims(&self) -> bool {
+        self.config.single_active_consumer || self.config.auto_delete || self.consumers.has_exclusive()
     }
 
     /// Asks for one message. The answer is a delivery, or [`Notice::Drained`] with one unused.
@@ -194,7 +232,11 @@ impl Queue {
 
     /// Ends deliveries to a consumer, which keeps what it holds. Returns whether it was the last one.
     pub fn cancel(&mut self, consumer: ConsumerId) -> bool {
-        self.consumers.cancel(consumer) && self.consumers.count() == 0
+        let (claimed, subscribed) = (self.has_claims(), self.consumers.cancel(consumer));
+        if claimed && subscribed {
+            self.unsaved.touch_record();
+        }
+        subscribed && self.consumers.count() == 0
     }
 
     /// Ids that the consumer does not hold are passed over: a failover may have requeued them.

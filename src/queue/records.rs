@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::lane::{Lane, LaneRecord, priority_of};
 use super::run::Run;
-use super::{Config, Context, Medium, MessageId, Queue, RunRecord, Tally, overlap, run_at};
+use super::{Claim, Config, Context, Medium, MessageId, Queue, RunRecord, Tally, overlap, run_at};
 use crate::message::{Chunk, ChunkId};
 
 /// All that a restart reads of a queue. Its runs are read when they are needed.
@@ -15,6 +15,8 @@ pub struct QueueRecord {
     lanes: SmallVec<[LaneRecord; 1]>,
     live: Tally,
     purged: RangeSet<MessageId>,
+    claims: Vec<Claim>,
+    single_active: bool,
 }
 
 #[derive(Debug)]
@@ -92,6 +94,9 @@ impl Queue {
         record.purged.iter().for_each(|ids| queue.ready.remove(ids.clone()));
         queue.lanes = record.lanes.iter().map(Lane::load).collect();
         (queue.ready_tally, queue.durable_tally, queue.purged) = (record.live, record.live, record.purged);
+        for claim in record.claims {
+            queue.consumers.subscribe(claim, record.single_active).expect("the claims stood together before");
+        }
         queue.unsaved.journalled = true;
         queue
     }
@@ -141,7 +146,9 @@ impl Queue {
             }
             lane.save([ready, in_memory].into_iter().flatten().fold(ids.end, MessageId::min))
         });
-        QueueRecord { lanes: lanes.collect(), live: self.durable_tally, purged: self.purged.clone() }
+        let (lanes, single_active) = (lanes.collect(), self.config.single_active_consumer);
+        let claims = if self.has_claims() { self.consumers.claims().collect() } else { Vec::new() };
+        QueueRecord { lanes, live: self.durable_tally, purged: self.purged.clone(), claims, single_active }
     }
 
     /// The changes are durable.

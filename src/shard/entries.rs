@@ -11,9 +11,9 @@ use super::leader::{Leader, Slot, Ticket};
 use super::machine::Payload;
 use super::protocol::Answer;
 use super::store::Writes;
-use crate::ids::QueueId;
+use crate::ids::{ConsumerId, QueueId};
 use crate::journal::Proposal;
-use crate::queue::Receipt;
+use crate::queue::{Receipt, Subscription};
 use crate::storage::{Urgency, record};
 
 /// How long changes that nobody waits for may stay in memory, to share an fsync with later ones.
@@ -27,6 +27,8 @@ pub enum Deferred {
     Answer(Answer),
     /// Counted only then, when the deliveries that waited for the entry have been made.
     Status(QueueId),
+    /// A consumer whose claim is in the entry.
+    Open(QueueId, ConsumerId, Subscription),
 }
 
 struct InFlight {

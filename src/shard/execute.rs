@@ -1,56 +1,27 @@
-//! Carries out requests, and keeps the queues in step with the topology.
-
-use std::time::Duration;
+//! Carries out requests.
 
 use super::entries::Deferred;
-use super::leader::{Attached, Leader, Slot, Ticket};
+use super::leader::{Leader, Slot, Ticket};
 use super::protocol::{ANY_EPOCH, Answer, Append, Batch, Body, Call, Command, Reply, Request};
-use super::{Input, Port};
-use crate::ids::{ClientId, ConsumerId, Incarnation, QueueId};
+use crate::ids::{ConsumerId, Incarnation, QueueId};
 use crate::message::ChunkId;
 use crate::queue::{Arrival, Config, Context, Notice, Queue};
-use crate::topology;
 
 impl Leader {
-    pub fn attach(&mut self, node: Incarnation, port: Port) {
-        if self.nodes.insert(node, Attached { port, replies: Vec::new() }).is_some() {
-            self.release_consumers(|consumer| consumer.client.incarnation() == node);
-        }
-    }
-
-    fn release_consumers(&mut self, gone: impl Fn(&ConsumerId) -> bool) {
-        let consumers =
-            self.queues.iter().flat_map(|(id, slot)| slot.queue.consumers().map(|consumer| (*id, consumer)));
-        for (id, consumer) in consumers.filter(|(_, consumer)| gone(consumer)).collect::<Vec<_>>() {
-            self.command(id, consumer, &Command::Release);
-        }
-    }
-
-    pub fn reconcile(&mut self) {
-        let topology = self.surroundings.topology.current();
-        let deleted = self.queues.keys().filter(|id| !id.is_private() && !topology.queues.contains_key(*id));
-        deleted.copied().collect::<Vec<_>>().into_iter().for_each(|id| self.destroy(id));
-        self.position.requests.retain(|(node, _)| topology.nodes.values().any(|live| live.incarnation == *node));
-    }
-
-    pub fn destroy(&mut self, id: QueueId) {
-        if let Some((slot, context)) = self.touch(id).filter(|(slot, _)| !slot.queue.is_destroyed()) {
-            slot.queue.destroy(context);
-            self.dispatch(id);
-        }
-    }
-
     /// Finds a queue that still exists. It takes no room here until it is first used.
     fn open(&mut self, id: QueueId) -> Option<(&mut Slot, &mut Context)> {
         if !self.queues.contains_key(&id) {
             let topology = self.surroundings.topology.current();
             let def = topology.queues.get(&id)?;
-            self.add(id, Queue::new(def.config()), def.auto_delete);
+            self.add(id, Queue::new(def.config()));
         }
         self.touch(id).filter(|(slot, _)| !slot.queue.is_destroyed())
     }
 
     pub fn execute(&mut self, node: Incarnation, request: &Request) {
+        if !self.nodes.contains_key(&node) {
+            return;
+        }
         let ticket = Ticket { node, number: request.number };
         let requests = &mut self.position.requests;
         let place = requests.iter().position(|(known, _)| *known == node).unwrap_or_else(|| {
@@ -123,9 +94,11 @@ impl Leader {
             Command::Flow(flow) => slot.queue.flow(consumer, *flow),
             Command::Get => slot.queue.get(consumer),
             Command::Release => {
-                if slot.queue.release(consumer) {
+                let (last, changed) = (slot.queue.release(consumer), slot.queue.has_changes());
+                if last {
                     self.last_consumer_left(id, consumer.client);
                 }
+                return changed;
             }
         }
         false
@@ -150,58 +123,42 @@ impl Leader {
                 self.dispatch(id);
                 self.answer_behind_all(ticket, Deferred::Answer(purged.map_or(Answer::NoQueue, Answer::Purged)));
             }
+            // Sent just before its node took a new incarnation.
+            Call::Subscribe(_, consumer, _) if consumer.client.incarnation() != ticket.node => {
+                self.answer(ticket, Answer::Unavailable)
+            }
             Call::Subscribe(id, consumer, subscription) => {
                 if id.is_private() && !self.queues.contains_key(&id) {
-                    self.add(id, Queue::new(Config::default()), true);
+                    self.add(id, Queue::new(Config { auto_delete: true, ..Config::default() }));
                 }
-                let answer = match self.open(id).filter(|(slot, _)| !slot.dying) {
-                    Some((slot, _)) => {
-                        slot.queue.subscribe(consumer, subscription).map_or(Answer::InUse, |()| Answer::Done)
-                    }
-                    None => Answer::NoQueue,
+                let Some((slot, context)) = self.open(id).filter(|(slot, _)| !slot.dying) else {
+                    return self.answer(ticket, Answer::NoQueue);
                 };
-                self.answer(ticket, answer);
+                match slot.queue.subscribe(consumer, subscription, context) {
+                    Ok(true) => self.entries.defer(ticket, Deferred::Open(id, consumer, subscription), true),
+                    Ok(false) => self.resolve(ticket, Deferred::Open(id, consumer, subscription)),
+                    Err(_) => self.answer(ticket, Answer::InUse),
+                }
+                self.dispatch(id);
             }
             Call::Cancel(id, consumer) => {
                 self.dispatch(id);
-                if self.open(id).is_some_and(|(slot, _)| slot.queue.cancel(consumer)) {
+                let Some((slot, _)) = self.open(id) else { return self.answer(ticket, Answer::Done) };
+                let (last, changed) = (slot.queue.cancel(consumer), slot.queue.has_changes());
+                if last {
                     self.last_consumer_left(id, consumer.client);
                 }
+                self.dispatch(id);
                 match self.auto_deletes.get_mut(&consumer.client) {
                     Some((_, waiting)) => waiting.push(ticket),
+                    None if changed => self.entries.defer(ticket, Deferred::Answer(Answer::Done), true),
                     None => self.answer(ticket, Answer::Done),
                 }
             }
         }
     }
 
-    fn last_consumer_left(&mut self, id: QueueId, client: ClientId) {
-        let Some(slot) = self.queues.get_mut(&id).filter(|slot| slot.auto_delete) else { return };
-        if id.is_private() {
-            return self.destroy(id);
-        }
-        slot.dying = true;
-        self.auto_deletes.entry(client).or_default().0 += 1;
-        let (topology, handle) = (self.surroundings.topology.clone(), self.handle.clone());
-        tokio::spawn(async move {
-            while topology.change(topology::Command::DeleteQueues(vec![id])).await.is_err() {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
-            handle.0.post(Input::AutoDeleted(client));
-        });
-    }
-
-    pub fn auto_deleted(&mut self, client: ClientId) {
-        let Some((pending, _)) = self.auto_deletes.get_mut(&client) else { return };
-        *pending -= 1;
-        if *pending == 0 {
-            for ticket in self.auto_deletes.remove(&client).into_iter().flat_map(|(_, waiting)| waiting) {
-                self.answer_behind_all(ticket, Deferred::Answer(Answer::Done));
-            }
-        }
-    }
-
-    fn answer_behind_all(&mut self, ticket: Ticket, answer: Deferred) {
+    pub fn answer_behind_all(&mut self, ticket: Ticket, answer: Deferred) {
         if let Some(answer) = self.entries.defer_behind_all(ticket, answer) {
             self.resolve(ticket, answer);
         }
@@ -210,6 +167,10 @@ impl Leader {
     pub fn resolve(&mut self, ticket: Ticket, answer: Deferred) {
         let answer = match answer {
             Deferred::Answer(answer) => answer,
+            Deferred::Open(id, consumer, subscription) => self.open(id).map_or(Answer::NoQueue, |(slot, _)| {
+                slot.queue.open(consumer, subscription);
+                Answer::Done
+            }),
             Deferred::Status(id) => {
                 self.dispatch(id);
                 match self.queues.get(&id) {

@@ -28,9 +28,7 @@ pub struct Ticket {
 /// A queue, and which of the leader's lists it is on.
 pub struct Slot {
     pub queue: Queue,
-    /// It is deleted when its last consumer leaves.
-    pub auto_delete: bool,
-    /// That has happened, and the topology has been asked.
+    /// Its last consumer has left, and the topology has been asked to delete it.
     pub dying: bool,
     touched: bool,
     pub unsaved: bool,
@@ -69,6 +67,7 @@ impl Leader {
         let (position, records) = read.await.expect("reading ends the process rather than panic");
         let mut leader = Self {
             store: Store::new(surroundings.keys.clone()),
+            context: Context { has_journal: surroundings.group.is_some(), ..Context::default() },
             surroundings,
             handle,
             claim,
@@ -77,7 +76,6 @@ impl Leader {
             queues: HashMap::default(),
             nodes: HashMap::default(),
             auto_deletes: HashMap::default(),
-            context: Context::default(),
             entries: Entries::default(),
             touched: Vec::new(),
             awake: Vec::new(),
@@ -88,12 +86,12 @@ impl Leader {
             let def = topology.queues.get(&id);
             let queue = Queue::load(def.map_or_else(Config::default, |def| def.config()), record);
             let unfinished = queue.is_purging();
-            leader.add(id, queue, def.is_some_and(|def| def.auto_delete));
+            leader.add(id, queue);
             if unfinished {
                 leader.touch(id);
             }
         }
-        leader.handle.reconcile();
+        leader.reconcile();
         leader
     }
 
@@ -130,8 +128,9 @@ impl Leader {
             match input {
                 Input::Attach(node, port) => self.attach(node, port),
                 Input::Request(node, request) => self.execute(node, &request),
-                Input::QueueDeleted(queue) => self.destroy(queue),
+                Input::QueueChanged(queue) => self.follow_topology(queue),
                 Input::Reconcile => self.reconcile(),
+                Input::NodesChanged => self.release_ended_nodes(),
                 Input::AutoDeleted(client) => self.auto_deleted(client),
                 Input::Committed(entry) => self.progress(entry, false),
                 Input::Stored(entry) => self.progress(entry, true),
@@ -160,8 +159,8 @@ impl Leader {
         Ok(())
     }
 
-    pub fn add(&mut self, id: QueueId, queue: Queue, auto_delete: bool) {
-        let slot = Slot { queue, auto_delete, dying: false, touched: false, unsaved: false, awake: false };
+    pub fn add(&mut self, id: QueueId, queue: Queue) {
+        let slot = Slot { queue, dying: false, touched: false, unsaved: false, awake: false };
         self.queues.insert(id, Box::new(slot));
     }
 

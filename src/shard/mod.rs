@@ -6,6 +6,7 @@
 mod entries;
 mod execute;
 mod leader;
+mod lifecycle;
 mod machine;
 pub mod protocol;
 mod store;
@@ -30,9 +31,10 @@ pub type Port = Box<dyn FnMut(Vec<Reply>) + Send + Sync>;
 enum Input {
     Attach(Incarnation, Port),
     Request(Incarnation, Arc<Request>),
-    QueueDeleted(QueueId),
+    QueueChanged(QueueId),
     /// Anything in the topology may have changed.
     Reconcile,
+    NodesChanged,
     AutoDeleted(ClientId),
     Committed(u64),
     Stored(u64),
@@ -47,7 +49,7 @@ enum Input {
 pub struct Handle(Arc<Mailbox<Input>>);
 
 impl Handle {
-    /// Starts a node's traffic afresh: the consumers that it had here are released.
+    /// Starts a node's traffic afresh: its consumers lose what they hold, and must subscribe again.
     pub fn attach(&self, node: Incarnation, port: Port) {
         self.0.post(Input::Attach(node, port));
     }
@@ -56,8 +58,13 @@ impl Handle {
         self.0.post(Input::Request(node, request));
     }
 
-    pub fn queue_deleted(&self, queue: QueueId) {
-        self.0.post(Input::QueueDeleted(queue));
+    /// Says that the topology has deleted the queue, or changed its definition.
+    pub fn queue_changed(&self, queue: QueueId) {
+        self.0.post(Input::QueueChanged(queue));
+    }
+
+    pub fn nodes_changed(&self) {
+        self.0.post(Input::NodesChanged);
     }
 
     pub fn reconcile(&self) {
@@ -91,7 +98,18 @@ pub fn start(surroundings: Surroundings) -> watch::Receiver<Option<Handle>> {
             let handle = Handle(Arc::default());
             // Before the topology is read, so that no news of it falls in between.
             leading.send_replace(Some(handle.clone()));
-            leader::Leader::load(surroundings.clone(), claim, handle).await.run().await;
+            let deposed = async {
+                match &surroundings.group {
+                    Some(group) => group.deposed(claim.term).await,
+                    None => std::future::pending().await,
+                }
+            };
+            // As a task of its own, so that a turn does not poll the watch.
+            let mut leader = tokio::spawn(leader::Leader::load(surroundings.clone(), claim, handle).await.run());
+            tokio::select! {
+                _ = &mut leader => {}
+                () = deposed => leader.abort(),
+            }
             leading.send_replace(None);
         }
     });

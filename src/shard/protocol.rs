@@ -85,6 +85,8 @@ pub enum Answer {
     Purged(u64),
     InUse,
     NoQueue,
+    /// The shard could not be reached, so the request may or may not have taken effect.
+    Unavailable,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

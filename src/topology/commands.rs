@@ -69,7 +69,6 @@ pub struct QueueDeclaration {
     pub auto_delete: bool,
     pub arguments: Table,
     pub client: ClientId,
-    pub node: NodeId,
 }
 
 impl Topology {
@@ -269,7 +268,7 @@ impl Draft {
             (true, false) => ShardKind::Replicated,
         };
         let queue = QueueId(self.count(|counters| counters.queues += 1).queues);
-        let target = Target { shard: self.place(kind, queue, new.node)?, kind, queue };
+        let target = Target { shard: self.place(kind, queue, client)?, kind, max_priority: config.max_priority, queue };
         self.put(Record::Queue(QueueDef { vhost, name, target, durable, auto_delete, owner, arguments }.into()));
         Ok(())
     }

@@ -85,7 +85,15 @@ pub enum ShardKind {
 pub struct Target {
     pub shard: ShardId,
     pub kind: ShardKind,
+    pub max_priority: u8,
     pub queue: QueueId,
+}
+
+impl Target {
+    /// The lane for a message of this priority.
+    pub fn lane(&self, priority: Option<u8>) -> u8 {
+        priority.unwrap_or(0).min(self.max_priority)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,7 +110,8 @@ pub struct QueueDef {
 
 impl QueueDef {
     pub fn config(&self) -> Config {
-        Config::parse(self.arguments.view(), self).expect("the arguments were checked when the queue was declared")
+        let config = Config::parse(self.arguments.view(), self).expect("the arguments were checked at the declare");
+        Config { auto_delete: self.auto_delete, ..config }
     }
 
     pub(super) fn locked(&self) -> Error {

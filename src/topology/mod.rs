@@ -22,7 +22,7 @@ pub use routing::{Exchange, Route};
 
 use crate::auth::User;
 use crate::error::{Result, refusal};
-use crate::ids::{ClientId, Name, NodeId, QueueId, ShardId};
+use crate::ids::{ClientId, Incarnation, Name, NodeId, QueueId, ShardId};
 
 type Map<K, V> = imbl::GenericHashMap<K, V, foldhash::fast::RandomState, imbl::shared_ptr::DefaultSharedPtr>;
 
@@ -54,6 +54,15 @@ impl Topology {
 
     pub fn vhost(&self, name: &str) -> Result<&Vhost> {
         self.vhosts.get(name).ok_or_else(|| refusal!(NotAllowed, "vhost {name} not found"))
+    }
+
+    /// Unlike a queue that is merely missing, which may be newer than this copy.
+    pub fn has_deleted(&self, queue: QueueId) -> bool {
+        queue.0 <= self.counters.queues && !self.queues.contains_key(&queue)
+    }
+
+    pub fn has_ended(&self, incarnation: Incarnation) -> bool {
+        incarnation.0 <= self.counters.incarnations && self.nodes.values().all(|node| node.incarnation != incarnation)
     }
 
     pub fn queues_owned_by(&self, client: ClientId) -> impl Iterator<Item = QueueId> {

@@ -5,7 +5,7 @@ use super::records::{Draft, Record};
 use super::{NodeDef, ShardDef, ShardKind, VhostDef};
 use crate::auth::User;
 use crate::error::{Result, refusal};
-use crate::ids::{GroupId, Incarnation, Name, NodeId, QueueId, ShardId};
+use crate::ids::{ClientId, GroupId, Incarnation, Name, NodeId, QueueId, ShardId};
 
 /// Enough to spread evenly over one, two, three or six nodes.
 const REPLICATED_SHARDS: usize = 6;
@@ -46,9 +46,10 @@ impl Draft {
         self.put(Record::Node(NodeDef { id, name, incarnation, one_copy, transient }));
     }
 
-    /// Picks the shard for a queue that is declared through `node`.
-    pub(super) fn place(&self, kind: ShardKind, queue: QueueId, node: NodeId) -> Result<ShardId> {
-        let node = self.nodes.get(&node).ok_or_else(|| refusal!(InternalError, "this node has left the cluster"))?;
+    /// Picks the shard for a queue that is declared by `client`.
+    pub(super) fn place(&self, kind: ShardKind, queue: QueueId, client: ClientId) -> Result<ShardId> {
+        let node = self.nodes.values().find(|node| node.incarnation == client.incarnation());
+        let node = node.ok_or_else(|| refusal!(ConnectionForced, "this node was cut off from its cluster"))?;
         Ok(match kind {
             ShardKind::Transient => node.transient,
             ShardKind::OneCopy => node.one_copy,

@@ -2,13 +2,14 @@
 
 use super::unacked::Held;
 use super::{Awaited, Session, generate_name, reply_to};
+use crate::broker::admin::refused;
 use crate::broker::client::Purpose;
 use crate::broker::{Completion, Output};
 use crate::error::{Result, refuse};
 use crate::ids::{Name, ShardId};
 use crate::message::TableRef;
 use crate::queue::{Delivery, Notice, Outcome, Subscription, WINDOW_BYTES, consumer_priority};
-use crate::shard::protocol::{Call, Command, Epoch};
+use crate::shard::protocol::{Answer, Call, Command, Epoch};
 use crate::topology::Target;
 
 #[derive(Debug, Clone, Copy)]
@@ -80,6 +81,8 @@ impl Session<'_> {
             Some(queue) => (queue.target, consumer_priority(arguments, queue)?),
             None => (self.open_reply_address(no_ack)?, 0),
         };
+        self.shared.has_claims |= exclusive
+            || queue.as_ref().is_none_or(|queue| queue.owner.is_some() || queue.config().single_active_consumer);
         let subscription =
             Subscription { prefetch: if no_ack { 0 } else { self.state.prefetch }, priority, exclusive, asks: false };
         let tag = if tag.is_empty() { generate_name("amq.ctag") } else { tag.into() };
@@ -153,7 +156,8 @@ impl Session<'_> {
     }
 
     pub fn get(&mut self, queue: &str, no_ack: bool) -> Result<()> {
-        let target = self.queue(self.or_last_queue(queue)?)?.target;
+        let queue = self.queue(self.or_last_queue(queue)?)?;
+        let target = queue.target;
         let fits = |number: &u32| {
             self.state.consumers.get(number).is_some_and(|last| (last.target, last.no_ack) == (target, no_ack))
         };
@@ -164,7 +168,7 @@ impl Session<'_> {
         if let Some(previous) = self.state.getter.replace(number) {
             self.forget_if_finished(previous);
         }
-        self.state.awaited = Some(Awaited::Get(number));
+        self.state.awaited = Some(Awaited::Get(number, queue));
         // Commands run before the appends of their batch, and this one must see earlier publishes.
         self.shared.flush();
         self.shared.outbox.command(target, self.consumer_id(number), Command::Get);
@@ -173,7 +177,7 @@ impl Session<'_> {
 
     pub(in crate::broker) fn notified(&mut self, number: u32, epoch: Epoch, notice: Notice) {
         let Some(consumer) = self.state.consumers.get(&number) else { return };
-        let getting = matches!(self.state.awaited, Some(Awaited::Get(awaited)) if awaited == number);
+        let getting = matches!(self.state.awaited, Some(Awaited::Get(awaited, _)) if awaited == number);
         match notice {
             Notice::Deliver(delivery) => self.deliver(number, epoch, delivery, getting),
             Notice::Offer(messages) => self.grant(number, messages),
@@ -227,6 +231,21 @@ impl Session<'_> {
         });
     }
 
+    /// Fails a `get` that waits for the shard. If the shard is `gone` for good, its consumers end too.
+    pub(in crate::broker) fn unreachable(&mut self, shard: ShardId, gone: bool) {
+        if let Some(Awaited::Get(_, queue)) = self
+            .state
+            .awaited
+            .take_if(|awaited| matches!(awaited, Awaited::Get(_, queue) if queue.target.shard == shard))
+        {
+            self.complete(Err(refused(&Answer::Unavailable, &queue)));
+        }
+        let ended = self.state.consumers.iter().filter(|(_, consumer)| gone && consumer.target.shard == shard);
+        for number in ended.map(|(number, _)| *number).collect::<Vec<_>>() {
+            self.notified(number, 0, Notice::Cancelled);
+        }
+    }
+
     /// Tells a new leader about the consumers. The link repeats the calls that are still unanswered.
     pub(in crate::broker) fn reattached(&mut self, shard: ShardId) {
         let consumers = self.state.consumers.iter().filter(|(_, consumer)| consumer.target.shard == shard);
@@ -239,7 +258,7 @@ impl Session<'_> {
                 self.state.shared_limit.starved.retain(|starved| *starved != number);
                 self.subscribe(number, Purpose::Resubscribe(id));
                 self.revoke_grant(number);
-            } else if matches!(self.state.awaited, Some(Awaited::Get(awaited)) if awaited == number) {
+            } else if matches!(self.state.awaited, Some(Awaited::Get(awaited, _)) if awaited == number) {
                 self.shared.outbox.command(target, id, Command::Get);
             }
         }

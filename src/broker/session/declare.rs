@@ -97,6 +97,7 @@ impl Session<'_> {
             return self.find_queue(&name);
         }
         let (server_named, Flags { durable, auto_delete, restricted: exclusive }) = (name.is_empty(), flags);
+        self.shared.has_claims |= exclusive;
         let name = if server_named { generate_name("amq.gen") } else { name };
         let command = Command::DeclareQueue(QueueDeclaration {
             vhost: self.shared.vhost.clone(),
@@ -107,7 +108,6 @@ impl Session<'_> {
             auto_delete,
             arguments: arguments.into(),
             client: self.shared.outbox.client,
-            node: self.broker().node,
         });
         let existing = self.queue(&name).ok().filter(|_| self.broker().topology.would_change(&command) == Ok(false));
         self.spawn(|broker| async move {

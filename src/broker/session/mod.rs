@@ -8,6 +8,7 @@ mod consume;
 mod declare;
 mod publish;
 mod reply_to;
+mod router;
 mod settle;
 mod transaction;
 mod unacked;
@@ -19,7 +20,7 @@ use smallvec::SmallVec;
 
 pub use consume::Consume;
 pub use declare::Flags;
-pub(super) use publish::Router;
+pub(super) use router::Router;
 
 use super::Broker;
 use super::admin::refused;
@@ -33,7 +34,7 @@ use crate::topology::QueueDef;
 enum Awaited {
     Subscribe(u32, Option<Arc<QueueDef>>),
     Cancel(u32),
-    Get(u32),
+    Get(u32, Arc<QueueDef>),
     /// With the number of answers still to come.
     Commit(u32),
     Close(u32),
@@ -50,6 +51,8 @@ enum Mode {
 #[derive(Default)]
 pub(super) struct State {
     awaited: Option<Awaited>,
+    /// A shard did not answer for the commit or close that is awaited.
+    unreachable: bool,
     mode: Mode,
     confirms: confirms::Confirms,
     consumers: HashMap<u32, consume::Consumer>,
@@ -87,6 +90,8 @@ impl Session<'_> {
 
     /// Returns whether the session is now closed.
     pub(super) fn answered(&mut self, answer: Answer) -> bool {
+        self.state.unreachable |=
+            answer == Answer::Unavailable && matches!(self.state.awaited, Some(Awaited::Commit(_) | Awaited::Close(_)));
         let result = match self.state.awaited.take() {
             Some(Awaited::Subscribe(number, Some(queue))) if answer != Answer::Done => {
                 self.end_consumer(number);
@@ -94,12 +99,17 @@ impl Session<'_> {
             }
             Some(Awaited::Subscribe(number, _)) => Ok(Completion::ConsumerTag(self.subscribed(number))),
             Some(Awaited::Cancel(number)) => Ok(Completion::ConsumerTag(self.end_consumer(number))),
-            Some(Awaited::Commit(1)) if self.state.confirms.take_failure() => {
+            Some(Awaited::Commit(1))
+                if self.state.confirms.take_failure() | std::mem::take(&mut self.state.unreachable) =>
+            {
                 Err(refusal!(PreconditionFailed, "partial tx completion"))
             }
             Some(Awaited::Commit(1)) => Ok(Completion::Done),
             Some(Awaited::Close(1)) => {
-                self.complete(Ok(Completion::Done));
+                self.complete(match self.state.unreachable {
+                    true => Err(refusal!(InternalError, "a queue could not be reached to store what the channel sent")),
+                    false => Ok(Completion::Done),
+                });
                 return true;
             }
             mut awaited => {

@@ -1,61 +1,13 @@
 //! Publishing: checks, routing, and the hand-over to the turn's batch.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
-use smallvec::SmallVec;
-
-use super::{Mode, Session, reply_to};
+use super::{Mode, Router, Session, reply_to};
 use crate::broker::Output;
+use crate::broker::packer::Class;
 use crate::error::{Result, refusal, refuse};
 use crate::message::{Malformed, Message, Properties, Property, TableBuilder, TableRef};
-use crate::topology::{Exchange, Route, Target, Topology, Vhost};
-
-/// Routes for one turn, by one version of the topology. Runs of messages with one destination are routed once.
-pub struct Router {
-    topology: Arc<Topology>,
-    vhost: Vhost,
-    exchange: Arc<Exchange>,
-    key: Vec<u8>,
-    route: Route,
-    /// `route` holds for any message with this exchange and key.
-    reusable: bool,
-}
-
-impl Router {
-    fn new(topology: Arc<Topology>, vhost: &str) -> Result<Box<Self>> {
-        let vhost = topology.vhost(vhost)?.clone();
-        let exchange = vhost.exchange("")?.clone();
-        Ok(Box::new(Self { topology, vhost, exchange, key: Vec::new(), route: Route::default(), reusable: false }))
-    }
-
-    /// Returns whether the route is that of the previous message.
-    #[inline]
-    fn route(&mut self, message: &Message<'_>, headers: TableRef<'_>, copies: &[&str]) -> Result<bool> {
-        let same_exchange = self.exchange.def.name.as_bytes() == message.exchange;
-        if self.reusable && same_exchange && self.key == message.routing_key && copies.is_empty() {
-            return Ok(true);
-        }
-        self.reusable = false;
-        if !same_exchange {
-            let exchange = self.vhost.exchange(&String::from_utf8_lossy(message.exchange))?;
-            if exchange.def.internal {
-                refuse!(AccessRefused, "cannot publish to internal {}", exchange.def);
-            }
-            self.exchange = exchange.clone();
-        }
-        let key = String::from_utf8_lossy(message.routing_key);
-        let keys: SmallVec<[&str; 4]> = std::iter::once(&*key).chain(copies.iter().copied()).collect();
-        self.vhost.route(&self.exchange, &keys, headers, &mut self.route);
-        if message.exchange.is_empty() {
-            let replies = keys.iter().filter_map(|key| reply_to::resolve(key, &self.topology));
-            replies.for_each(|target| self.route.add(target));
-        }
-        message.routing_key.clone_into(&mut self.key);
-        self.reusable = copies.is_empty() && !self.route.used_headers;
-        Ok(false)
-    }
-}
+use crate::topology::Target;
 
 /// Collects the further routing keys in `CC` and `BCC`. Returns whether there is a `BCC`.
 #[inline]
@@ -105,6 +57,7 @@ impl Session<'_> {
         };
         let message = Message { properties: &encoded, ..message };
 
+        let class = Class { persistent: properties.persistent, priority: properties.priority };
         let shared = &mut *self.shared;
         let router = match &mut shared.router {
             Some(router) => router,
@@ -116,12 +69,12 @@ impl Session<'_> {
             Mode::Transaction(transaction) => {
                 // The packer has not seen this route.
                 router.reusable = false;
-                return transaction.publish(&message, properties.persistent, mandatory, targets);
+                return transaction.publish(&message, class, mandatory, targets);
             }
             Mode::Confirm => self.state.confirms.expect(self.id, &mut shared.outbox),
             Mode::Plain => {}
         }
-        shared.outbox.gathered().packer.add(&message, properties.persistent, targets, same_route);
+        shared.outbox.gathered().packer.add(&message, class, targets, same_route);
         if mandatory && targets.is_empty() {
             shared.outputs.push_back(Output::Return(self.id, [message].into_iter().collect()));
         }

@@ -14,7 +14,12 @@ pub fn resolve(address: &str, topology: &Topology) -> Option<Target> {
     let (shard, queue) = address.strip_prefix(NAME)?.strip_prefix('.')?.split_once('.')?;
     let shard =
         topology.shards.get(&GroupId(shard.parse().ok()?)).filter(|shard| shard.kind == ShardKind::Transient)?;
-    Some(Target { shard: shard.id, kind: shard.kind, queue: QueueId::private(u64::from_str_radix(queue, 16).ok()?) })
+    Some(Target {
+        shard: shard.id,
+        kind: shard.kind,
+        max_priority: 0,
+        queue: QueueId::private(u64::from_str_radix(queue, 16).ok()?),
+    })
 }
 
 impl Session<'_> {
@@ -25,9 +30,9 @@ impl Session<'_> {
         if !no_ack {
             refuse!(PreconditionFailed, "reply consumer cannot acknowledge");
         }
-        let (shard, queue) = (self.broker().transient, QueueId::private(rand::random()));
+        let (shard, queue) = (self.broker().transient_shard(), QueueId::private(rand::random()));
         self.state.reply_to = Some(format!("{NAME}.{}.{:x}", shard.0, queue.0).into());
-        Ok(Target { shard, kind: ShardKind::Transient, queue })
+        Ok(Target { shard, kind: ShardKind::Transient, max_priority: 0, queue })
     }
 
     /// Servers declare an address to learn whether its client is still there.

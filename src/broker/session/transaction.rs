@@ -6,6 +6,7 @@ use super::unacked::Held;
 use super::{Awaited, Mode, Session};
 use crate::broker::Output;
 use crate::broker::client::Purpose;
+use crate::broker::packer::Class;
 use crate::error::{Result, refuse};
 use crate::message::{ChunkBuilder, Message};
 use crate::queue::Outcome;
@@ -18,7 +19,7 @@ const MAX_BYTES: usize = 2 * MAX_BODY_BYTES;
 
 struct Publish {
     targets: Arc<[Target]>,
-    persistent: bool,
+    class: Class,
     mandatory: bool,
 }
 
@@ -41,13 +42,7 @@ impl Transaction {
         Ok(())
     }
 
-    pub fn publish(
-        &mut self,
-        message: &Message<'_>,
-        persistent: bool,
-        mandatory: bool,
-        targets: &[Target],
-    ) -> Result<()> {
+    pub fn publish(&mut self, message: &Message<'_>, class: Class, mandatory: bool, targets: &[Target]) -> Result<()> {
         self.count_operation()?;
         let previous =
             self.publishes.last().map(|previous| &previous.targets).filter(|previous| ***previous == *targets);
@@ -57,7 +52,7 @@ impl Transaction {
             refuse!(PreconditionFailed, "transaction has more than {MAX_BODY_BYTES} bytes of messages");
         }
         let targets = previous.cloned().unwrap_or_else(|| targets.into());
-        self.publishes.push(Publish { targets, persistent, mandatory });
+        self.publishes.push(Publish { targets, class, mandatory });
         self.messages.push(message);
         Ok(())
     }
@@ -82,9 +77,9 @@ impl Session<'_> {
 
     pub fn commit(&mut self) -> Result<()> {
         let Transaction { messages, publishes, settled, .. } = self.take_transaction()?;
-        for (message, Publish { targets, persistent, mandatory }) in messages.finish().all().zip(publishes) {
+        for (message, Publish { targets, class, mandatory }) in messages.finish().all().zip(publishes) {
             self.state.confirms.expect(self.id, &mut self.shared.outbox);
-            self.shared.outbox.gathered().packer.add(&message, persistent, &targets, false);
+            self.shared.outbox.gathered().packer.add(&message, class, &targets, false);
             if mandatory && targets.is_empty() {
                 self.shared.outputs.push_back(Output::Return(self.id, [message].into_iter().collect()));
             }

@@ -4,7 +4,7 @@ use super::channel::Waiting;
 use super::codec::{
     BODY, FRAME_END, FRAME_OVERHEAD, Frame, METHOD, Method, frame_start, put_content, put_content_header,
 };
-use super::connection::{Connection, Fault};
+use super::connection::{Connection, Ending, Fault};
 use crate::broker::{Completion, Output};
 use crate::error::Result;
 use crate::message::{Chunk, Message};
@@ -99,6 +99,13 @@ impl Connection {
             (Some(Waiting::Close(fault)), _) => {
                 channel.closed = true;
                 fault.put_close(self.out.tail(), number);
+            }
+            // A close-ok would promise that everything is stored.
+            (Some(waiting @ (Waiting::CloseOk | Waiting::Abandoned)), Err(error)) => {
+                self.channels.remove(&number);
+                if matches!((waiting, &self.ending), (Waiting::CloseOk, _) | (_, Some(Ending::Asked))) {
+                    self.fail(error.into());
+                }
             }
             (Some(Waiting::CloseOk), _) => {
                 self.channels.remove(&number);

@@ -1,0 +1,55 @@
+//! Routes for one turn, by one version of the topology. Runs of messages with one destination are routed once.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::reply_to;
+use crate::error::{Result, refuse};
+use crate::message::{Message, TableRef};
+use crate::topology::{Exchange, Route, Topology, Vhost};
+
+pub struct Router {
+    topology: Arc<Topology>,
+    vhost: Vhost,
+    exchange: Arc<Exchange>,
+    key: Vec<u8>,
+    pub route: Route,
+    /// `route` holds for any message with this exchange and key.
+    pub reusable: bool,
+}
+
+impl Router {
+    pub fn new(topology: Arc<Topology>, vhost: &str) -> Result<Box<Self>> {
+        let vhost = topology.vhost(vhost)?.clone();
+        let exchange = vhost.exchange("")?.clone();
+        Ok(Box::new(Self { topology, vhost, exchange, key: Vec::new(), route: Route::default(), reusable: false }))
+    }
+
+    /// Returns whether the route is that of the previous message.
+    #[inline]
+    pub fn route(&mut self, message: &Message<'_>, headers: TableRef<'_>, copies: &[&str]) -> Result<bool> {
+        let same_exchange = self.exchange.def.name.as_bytes() == message.exchange;
+        if self.reusable && same_exchange && self.key == message.routing_key && copies.is_empty() {
+            return Ok(true);
+        }
+        self.reusable = false;
+        if !same_exchange {
+            let exchange = self.vhost.exchange(&String::from_utf8_lossy(message.exchange))?;
+            if exchange.def.internal {
+                refuse!(AccessRefused, "cannot publish to internal {}", exchange.def);
+            }
+            self.exchange = exchange.clone();
+        }
+        let key = String::from_utf8_lossy(message.routing_key);
+        let keys: SmallVec<[&str; 4]> = std::iter::once(&*key).chain(copies.iter().copied()).collect();
+        self.vhost.route(&self.exchange, &keys, headers, &mut self.route);
+        if message.exchange.is_empty() {
+            let replies = keys.iter().filter_map(|key| reply_to::resolve(key, &self.topology));
+            replies.for_each(|target| self.route.add(target));
+        }
+        message.routing_key.clone_into(&mut self.key);
+        self.reusable = copies.is_empty() && !self.route.used_headers;
+        Ok(false)
+    }
+}
