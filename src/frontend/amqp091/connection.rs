@@ -9,6 +9,7 @@ use super::content::Uploads;
 use crate::broker::{Client, Event};
 use crate::error::{Error, refusal};
 use crate::frontend::output::OutputBuffer;
+use crate::message::{Malformed, Reader};
 
 /// The frames that may wait behind channels' operations, before the connection stops reading.
 const MAX_HELD_BYTES: usize = 1 << 20;
@@ -279,7 +280,10 @@ impl Connection {
 #[inline(always)]
 pub fn decode(payload: &[u8]) -> Result<Method<'_>, Fault> {
     Method::decode(payload).map_err(|cause| {
-        let mut ids = crate::message::Reader(payload);
+        if cause == Malformed::NotUtf8 {
+            return refusal!(FrameError, "Malformed UTF-8 in shortstr").into();
+        }
+        let mut ids = Reader(payload);
         let method = (ids.u16().unwrap_or(0), ids.u16().unwrap_or(0));
         Fault { error: refusal!(FrameError, "cannot decode the method: {cause}"), method }
     })
