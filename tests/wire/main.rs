@@ -1,0 +1,27 @@
+//! What clients and operators can see, tested against the real binary.
+//!
+//! Every test starts a process of its own, on an address of its own in 127.0.0.0/8. With `TEST_BROKER_HOST` set, the
+//! tests that begin with `Broker::start` use the broker at that host instead, each in a scratch vhost. That is how
+//! their reply codes and texts are checked against RabbitMQ. Tests that begin with `Node` hold for Leveret alone.
+
+mod support;
+
+mod acks;
+mod backlog;
+mod channels;
+mod command_line;
+mod consumers;
+mod content;
+mod crashes;
+mod exchanges;
+mod frames;
+mod handshake;
+mod limits;
+mod prefetch;
+mod publishing;
+mod queues;
+mod reply_to;
+mod restarts;
+mod routing;
+mod transactions;
+mod vhosts;
