@@ -5,17 +5,22 @@
 
 mod commands;
 mod entities;
+mod exchanges;
 mod nodes;
+mod queues;
 mod records;
 mod replica;
 mod routing;
+mod vhosts;
 
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 
-pub use commands::{Command, Endpoint, QueueDeclaration, refuse_default_exchange};
+pub use commands::Command;
 pub use entities::*;
+pub use exchanges::{Endpoint, refuse_default_exchange};
+pub use queues::QueueDeclaration;
 pub use records::{Change, Record};
 pub use replica::{Applied, Replica};
 pub use routing::{Exchange, Route};
