@@ -134,7 +134,7 @@ impl Consumers {
         if self.all.get(&id).is_some_and(|known| known.subscribed.is_some()) {
             return Ok(());
         }
-        if self.exclusive || exclusive && self.count() > 0 {
+        if self.exclusive || exclusive && (single || self.count() > 0) {
             return Err(InUse);
         }
         self.exclusive = exclusive;

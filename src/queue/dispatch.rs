@@ -14,6 +14,14 @@ const TURNS_PER_BACKLOG: u64 = 16;
 impl Queue {
     /// Does whatever the changes since the last call have made possible.
     pub fn dispatch(&mut self, context: &mut Context) {
+        self.take_turns(context);
+        self.consumers.drain_grants(self.ready_tally.messages <= self.consumers.offered(), &mut context.effects);
+        // A consumer whose grant has just ended may be due another offer.
+        self.take_turns(context);
+        self.page(context);
+    }
+
+    fn take_turns(&mut self, context: &mut Context) {
         while self.ready_tally.messages > self.consumers.offered()
             && let Some(turn) = self.consumers.next_turn()
         {
@@ -29,8 +37,6 @@ impl Queue {
                 break;
             }
         }
-        self.consumers.drain_grants(self.ready_tally.messages <= self.consumers.offered(), &mut context.effects);
-        self.page(context);
     }
 
     /// Whether a consumer could take a message, but for a write that is under way.
