@@ -202,3 +202,10 @@ fn a_standby_gets_nothing_while_the_active_consumer_is_full_and_everything_when_
     drop(active);
     assert_eq!(standby.take_exactly(2), ["a again", "b"]);
 }
+
+#[test]
+fn a_single_active_consumer_cannot_be_exclusive() {
+    let broker = Broker::start();
+    let error = single_active_queue(&broker).refusal(consume("q", "").exclusive());
+    assert_eq!(error, "403 ACCESS_REFUSED - queue 'q' in vhost '/' in exclusive use");
+}

@@ -57,6 +57,20 @@ fn no_limit_holds_back_gets_or_no_ack_consumers() {
 }
 
 #[test]
+fn a_global_limit_is_shared_by_the_consumers_of_several_queues() {
+    let broker = Broker::start();
+    let mut wire = broker.wire();
+    wire.queue_with("q", &["a", "b"]).call(declare("other"));
+    wire.enqueue("other", &["x", "y", "z"]).call(qos(3).global());
+    wire.call(consume("q", "first"));
+    assert_eq!(wire.take_exactly(2), ["a", "b"]);
+    wire.call(consume("other", "second"));
+    assert_eq!(wire.take_exactly(1), ["x"]);
+    assert_eq!(wire.send(ack(1)).take_exactly(1), ["y"]);
+    assert_eq!(wire.counts("other"), (1, 1));
+}
+
+#[test]
 fn a_consumer_of_an_empty_queue_takes_no_share_of_a_global_limit() {
     let broker = Broker::start();
     let calls = [qos(1).global(), declare("idle"), consume("idle", "first"), consume("q", "second")];
