@@ -9,8 +9,10 @@ pub enum Property {
     Headers = 2,
     DeliveryMode = 3,
     Priority = 4,
+    CorrelationId = 5,
     ReplyTo = 6,
     Expiration = 7,
+    MessageId = 8,
     Timestamp = 9,
     UserId = 11,
 }
@@ -74,6 +76,12 @@ impl<'a> Properties<'a> {
             found.headers = TableRef::parse(entries)?;
         }
         Ok(found)
+    }
+
+    /// The encoded value of one property.
+    pub fn find(encoded: &[u8], property: Property) -> Option<&[u8]> {
+        let mut found = None;
+        walk(encoded, |place, value| found = found.or((place == property as u32).then_some(value))).ok().and(found)
     }
 
     /// Encodes the properties again, with some of them set or removed.

@@ -111,6 +111,11 @@ impl<'a> Field<'a> {
         (self.tag == b'A').then(|| std::iter::from_fn(move || Self::read(&mut reader).ok()))
     }
 
+    /// The bytes of the value, without its type or length.
+    pub fn encoded(self) -> &'a [u8] {
+        self.value
+    }
+
     pub fn is_void(self) -> bool {
         self.tag == b'V'
     }

@@ -38,13 +38,27 @@ pub enum ExchangeKind {
     Fanout,
     Topic,
     Headers,
+    ConsistentHash,
+    ModulusHash,
+    Random,
+    Delayed,
 }
 
 impl ExchangeKind {
-    pub const ALL: [Self; 4] = [Self::Direct, Self::Fanout, Self::Topic, Self::Headers];
+    pub const ALL: [Self; 8] = [
+        Self::Direct,
+        Self::Fanout,
+        Self::Topic,
+        Self::Headers,
+        Self::ConsistentHash,
+        Self::ModulusHash,
+        Self::Random,
+        Self::Delayed,
+    ];
 
     pub fn name(self) -> &'static str {
-        ["direct", "fanout", "topic", "headers"][self as usize]
+        ["direct", "fanout", "topic", "headers", "x-consistent-hash", "x-modulus-hash", "x-random", "x-delayed-message"]
+            [self as usize]
     }
 
     pub fn parse(name: &str) -> Result<Self, Error> {
@@ -62,6 +76,17 @@ pub struct ExchangeDef {
     pub auto_delete: bool,
     pub internal: bool,
     pub arguments: Table,
+}
+
+impl ExchangeDef {
+    /// A durable exchange without arguments.
+    pub fn new(vhost: Name, name: Name, kind: ExchangeKind) -> Self {
+        Self { vhost, name, kind, durable: true, auto_delete: false, internal: false, arguments: Table::default() }
+    }
+
+    pub(super) fn alternate(&self) -> Option<Name> {
+        self.arguments.get("alternate-exchange")?.as_str().map(Name::from)
+    }
 }
 
 impl fmt::Display for ExchangeDef {

@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::commands::{RESERVED_PREFIX, check_same, check_unreserved};
 use super::records::{Draft, Record};
-use super::routing::check_binding;
-use super::{Binding, Described, Destination, ExchangeDef};
+use super::{Binding, Described, Destination, Exchange, ExchangeDef};
 use crate::error::{Code, Result, refuse};
 use crate::ids::{ClientId, Name};
 use crate::message::Table;
@@ -36,10 +35,7 @@ impl Draft {
             return check_equivalent(&["alternate-exchange"], current.arguments.view(), new.arguments.view(), current);
         }
         check_unreserved("exchange", &new.name)?;
-        if new.arguments.get("alternate-exchange").is_some() {
-            refuse!(PreconditionFailed, "invalid arg 'alternate-exchange' for {new}: not supported by this release");
-        }
-        self.put(Record::Exchange(new.into()));
+        self.put(Record::Exchange(Exchange::new(new.into())?.def));
         Ok(())
     }
 
@@ -116,7 +112,7 @@ impl Draft {
         if !bound {
             self.unbind(vec![binding]);
         } else if !exchange.has(&binding) {
-            check_binding(exchange.def.kind, &binding)?;
+            exchange.check(&binding)?;
             self.put(Record::Binding(binding));
         }
         Ok(())

@@ -23,7 +23,7 @@ pub use exchanges::{Endpoint, refuse_default_exchange};
 pub use queues::QueueDeclaration;
 pub use records::{Change, Record};
 pub use replica::{Applied, Replica};
-pub use routing::{Exchange, Route};
+pub use routing::{DecidedBy, Envelope, Exchange, Route};
 
 use crate::auth::User;
 use crate::error::{Result, refusal};

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Binding, Counters, Exchange, ExchangeDef, NodeDef, QueueDef, ShardDef, Topology, Vhost, VhostDef};
+use super::{
+    Binding, Counters, Destination, Exchange, ExchangeDef, NodeDef, QueueDef, ShardDef, Topology, Vhost, VhostDef,
+};
 use crate::auth::User;
 use crate::storage::record;
 
@@ -65,7 +67,9 @@ impl Topology {
                 self.vhosts.entry(def.name.clone()).or_insert(blank).def = def.clone();
             }
             Record::Exchange(def) => {
-                self.vhost_mut(&def.vhost).exchanges.insert(def.name.clone(), Arc::new(Exchange::new(def.clone())));
+                let blank = || Exchange::new(def.clone()).expect("the arguments were checked at the declare").into();
+                let exchange = self.vhost_mut(&def.vhost).exchanges.entry(def.name.clone()).or_insert_with(blank);
+                Arc::make_mut(exchange).redefine(def.clone());
             }
             Record::Queue(queue) => {
                 self.owned.extend(queue.owner.map(|owner| (owner, queue.target.queue)));
@@ -74,7 +78,11 @@ impl Topology {
             }
             Record::Binding(binding) => {
                 self.vhost_mut(&binding.vhost).inbound.insert((binding.destination.clone(), Some(binding.clone())));
-                self.source_of(&binding).bind(binding.clone());
+                let destination_name = match &binding.destination {
+                    Destination::Queue(target) => self.queues[&target.queue].name.clone(),
+                    Destination::Exchange(name) => name.clone(),
+                };
+                self.source_of(&binding).bind(binding.clone(), &destination_name);
             }
         }
     }

@@ -4,7 +4,6 @@ use super::commands::DEFAULT_VHOST;
 use super::records::{Draft, Record};
 use super::{ExchangeDef, ExchangeKind, VhostDef};
 use crate::error::Result;
-use crate::message::Table;
 
 impl Draft {
     pub(super) fn put_vhost(&mut self, def: VhostDef) {
@@ -26,9 +25,10 @@ impl Draft {
         ];
         let log = (&*vhost == DEFAULT_VHOST).then_some(("amq.rabbitmq.log", ExchangeKind::Topic));
         for (name, kind) in standard.into_iter().chain(log) {
-            let (vhost, internal, arguments) = (vhost.clone(), name.starts_with("amq.rabbitmq."), Table::default());
-            let def =
-                ExchangeDef { vhost, name: name.into(), kind, durable: true, auto_delete: false, internal, arguments };
+            let def = ExchangeDef {
+                internal: name.starts_with("amq.rabbitmq."),
+                ..ExchangeDef::new(vhost.clone(), name.into(), kind)
+            };
             self.put(Record::Exchange(def.into()));
         }
     }

@@ -13,6 +13,7 @@ mod command_line;
 mod consumers;
 mod content;
 mod crashes;
+mod exchange_types;
 mod exchanges;
 mod frames;
 mod handshake;

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::reply_to;
 use crate::error::{Result, refuse};
 use crate::message::{Message, TableRef};
-use crate::topology::{Exchange, Route, Topology, Vhost};
+use crate::topology::{DecidedBy, Envelope, Exchange, Route, Topology, Vhost};
 
 pub struct Router {
     topology: Arc<Topology>,
@@ -15,7 +15,7 @@ pub struct Router {
     exchange: Arc<Exchange>,
     key: Vec<u8>,
     pub route: Route,
-    /// `route` holds for any message with this exchange and key.
+    /// `route` holds for any message with this exchange and, unless the exchange alone decides, this key.
     pub reusable: bool,
 }
 
@@ -30,7 +30,8 @@ impl Router {
     #[inline]
     pub fn route(&mut self, message: &Message<'_>, headers: TableRef<'_>, copies: &[&str]) -> Result<bool> {
         let same_exchange = self.exchange.def.name.as_bytes() == message.exchange;
-        if self.reusable && same_exchange && self.key == message.routing_key && copies.is_empty() {
+        let same_keys = || self.key == message.routing_key && copies.is_empty();
+        if self.reusable && same_exchange && (self.route.decided_by == DecidedBy::Exchange || same_keys()) {
             return Ok(true);
         }
         self.reusable = false;
@@ -43,13 +44,14 @@ impl Router {
         }
         let key = String::from_utf8_lossy(message.routing_key);
         let keys: SmallVec<[&str; 4]> = std::iter::once(&*key).chain(copies.iter().copied()).collect();
-        self.vhost.route(&self.exchange, &keys, headers, &mut self.route);
+        let envelope = Envelope { keys: &keys, headers, properties: message.properties };
+        self.vhost.route(&self.exchange, &envelope, &mut self.route);
         if message.exchange.is_empty() {
             let replies = keys.iter().filter_map(|key| reply_to::resolve(key, &self.topology));
             replies.for_each(|target| self.route.add(target));
         }
         message.routing_key.clone_into(&mut self.key);
-        self.reusable = copies.is_empty() && !self.route.used_headers;
+        self.reusable = copies.is_empty() && self.route.decided_by != DecidedBy::Message;
         Ok(false)
     }
 }

@@ -1,91 +1,38 @@
-//! From an exchange, a routing key and headers to queues.
+//! From an exchange and a message to queues.
 
+mod exchange;
+mod hashing;
 mod headers;
+#[cfg(test)]
+mod tests;
 mod topic;
 
-use std::cmp::Ordering;
-use std::sync::Arc;
-
 use foldhash::HashSet;
-use imbl::OrdSet;
 
-use super::{Binding, Destination, ExchangeDef, ExchangeKind, Target, Vhost};
-use crate::error::Result;
+pub use exchange::Exchange;
+
+use super::{Destination, Target, Vhost};
 use crate::message::TableRef;
 
-#[derive(Clone)]
-pub struct Exchange {
-    pub def: Arc<ExchangeDef>,
-    bindings: OrdSet<Arc<Binding>>,
-    patterns: topic::Patterns,
+/// What routing may read of a message.
+#[derive(Debug, Clone, Copy)]
+pub struct Envelope<'a> {
+    /// The routing key, and those from the `CC` and `BCC` headers.
+    pub keys: &'a [&'a str],
+    pub headers: TableRef<'a>,
+    /// Encoded.
+    pub properties: &'a [u8],
 }
 
-/// Sorts just before the bindings with this key.
-struct FirstWithKey<'a>(&'a str);
-
-impl equivalent::Equivalent<Arc<Binding>> for FirstWithKey<'_> {
-    fn equivalent(&self, _: &Arc<Binding>) -> bool {
-        false
-    }
-}
-
-impl equivalent::Comparable<Arc<Binding>> for FirstWithKey<'_> {
-    fn compare(&self, binding: &Arc<Binding>) -> Ordering {
-        self.0.cmp(&binding.key).then(Ordering::Less)
-    }
-}
-
-pub(super) fn check_binding(kind: ExchangeKind, binding: &Binding) -> Result<()> {
-    if kind == ExchangeKind::Headers { headers::check(binding.arguments.view()) } else { Ok(()) }
-}
-
-impl Exchange {
-    pub(super) fn new(def: Arc<ExchangeDef>) -> Self {
-        Self { def, bindings: OrdSet::new(), patterns: topic::Patterns::default() }
-    }
-
-    pub fn bindings(&self) -> impl Iterator<Item = &Arc<Binding>> {
-        self.bindings.iter()
-    }
-
-    pub(super) fn has_bindings(&self) -> bool {
-        !self.bindings.is_empty()
-    }
-
-    pub(super) fn has(&self, binding: &Arc<Binding>) -> bool {
-        self.bindings.contains(binding)
-    }
-
-    pub(super) fn bind(&mut self, binding: Arc<Binding>) {
-        if self.def.kind == ExchangeKind::Topic {
-            self.patterns.add(&binding.key);
-        }
-        self.bindings.insert(binding);
-    }
-
-    pub(super) fn unbind(&mut self, binding: &Arc<Binding>) {
-        self.bindings.remove(binding);
-        if self.def.kind == ExchangeKind::Topic {
-            self.patterns.remove(&binding.key);
-        }
-    }
-
-    fn with_key<'a>(&'a self, key: &str, visit: &mut impl FnMut(&'a Arc<Binding>)) {
-        self.bindings.range(FirstWithKey(key)..).take_while(|binding| *binding.key == *key).for_each(visit);
-    }
-
-    fn matching<'a>(&'a self, keys: &[&str], headers: TableRef<'_>, mut visit: impl FnMut(&'a Arc<Binding>)) {
-        match self.def.kind {
-            ExchangeKind::Direct => keys.iter().for_each(|key| self.with_key(key, &mut visit)),
-            ExchangeKind::Fanout => self.bindings().for_each(visit),
-            ExchangeKind::Topic => {
-                keys.iter().for_each(|key| self.patterns.matching(key, |pattern| self.with_key(pattern, &mut visit)));
-            }
-            ExchangeKind::Headers => {
-                self.bindings().filter(|binding| headers::matches(binding.arguments.view(), headers)).for_each(visit);
-            }
-        }
-    }
+/// What another message must have in common with this one to be sure of the same route.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DecidedBy {
+    Exchange,
+    /// The exchange and the keys.
+    Key,
+    /// Nothing is enough.
+    #[default]
+    Message,
 }
 
 /// Where a message goes. It is reused, so that routing does not allocate.
@@ -93,8 +40,7 @@ impl Exchange {
 pub struct Route {
     /// Sorted, and each once.
     pub targets: Vec<Target>,
-    /// The same exchange and key may lead elsewhere with other headers.
-    pub used_headers: bool,
+    pub decided_by: DecidedBy,
 }
 
 impl Route {
@@ -106,21 +52,32 @@ impl Route {
 }
 
 impl Vhost {
-    /// `keys` are the routing key, and those from the `CC` and `BCC` headers.
-    pub fn route(&self, exchange: &Exchange, keys: &[&str], headers: TableRef<'_>, route: &mut Route) {
+    /// Visits each exchange once at most, so cycles of bindings and of alternate exchanges end.
+    pub fn route(&self, exchange: &Exchange, message: &Envelope<'_>, route: &mut Route) {
         route.targets.clear();
-        route.used_headers = false;
+        route.decided_by = exchange.decided_by();
         if exchange.def.name.is_empty() {
-            route.targets.extend(keys.iter().filter_map(|key| self.queues.get(*key)).map(|queue| queue.target));
+            let queues = message.keys.iter().filter_map(|key| self.queues.get(*key));
+            route.targets.extend(queues.map(|queue| queue.target));
         } else {
             let (mut next, mut waiting, mut seen) = (Some(exchange), Vec::new(), HashSet::default());
             while let Some(current) = next {
-                route.used_headers |= current.def.kind == ExchangeKind::Headers;
-                current.matching(keys, headers, |binding| match &binding.destination {
-                    Destination::Queue(target) => route.targets.push(*target),
-                    Destination::Exchange(name) if *name == exchange.def.name || !seen.insert(name) => {}
-                    Destination::Exchange(name) => waiting.extend(self.exchanges.get(name).map(Arc::as_ref)),
+                let mut follow = |name| {
+                    if name != &exchange.def.name && seen.insert(name) {
+                        waiting.extend(self.exchanges.get(name).map(|onward| &**onward));
+                    }
+                };
+                let mut matched = false;
+                current.matching(message, |destination| {
+                    matched = true;
+                    match destination {
+                        Destination::Queue(target) => route.targets.push(*target),
+                        Destination::Exchange(name) => follow(name),
+                    }
                 });
+                // As in RabbitMQ, a binding to an exchange is a match, even if it leads to no queue.
+                current.alternate.iter().filter(|_| !matched).for_each(follow);
+                route.decided_by = route.decided_by.max(current.decided_by());
                 next = waiting.pop();
             }
         }

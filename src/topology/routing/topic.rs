@@ -106,7 +106,7 @@ impl Patterns {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use rand::prelude::*;
 
     use super::*;
@@ -117,6 +117,10 @@ mod tests {
             ([word, pattern @ ..], [first, key @ ..]) => (*word == "*" || word == first) && matches(pattern, key),
             _ => pattern.is_empty() && key.is_empty(),
         }
+    }
+
+    pub fn is_match(pattern: &str, key: &str) -> bool {
+        matches(&Vec::from_iter(words(pattern)), &Vec::from_iter(words(key)))
     }
 
     fn random_key(random: &mut StdRng) -> Name {
@@ -135,9 +139,7 @@ mod tests {
                 patterns.remove(&bound.swap_remove(random.random_range(0..bound.len())));
             }
             let key = random_key(&mut random);
-            let split = |key| words(key).collect::<Vec<_>>();
-            let mut expected: Vec<_> =
-                bound.iter().filter(|each| matches(&split(each), &split(&key))).cloned().collect();
+            let mut expected: Vec<_> = bound.iter().filter(|each| is_match(each, &key)).cloned().collect();
             expected.sort();
             expected.dedup();
             let mut found = Vec::<Name>::new();
