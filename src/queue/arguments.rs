@@ -2,91 +2,179 @@
 
 use std::fmt::Display;
 
-use serde::{Deserialize, Serialize};
-
+use super::Millis;
+use super::config::{Config, Overflow, QueueType, Retry};
 use crate::error::{Result, refusal, refuse};
+use crate::ids::Name;
 use crate::message::{Field, TableRef};
 
-/// Arguments that a redeclare must repeat.
-const COMPARED: [&str; 3] = ["x-max-priority", "x-single-active-consumer", "x-quorum-initial-group-size"];
-
-const UNSUPPORTED: [&str; 16] = [
-    "x-consumer-timeout",
+/// Arguments that a redeclare must repeat, in the order in which RabbitMQ compares them.
+const COMPARED: [&str; 24] = [
+    "x-expires",
+    "x-message-ttl",
     "x-dead-letter-exchange",
     "x-dead-letter-routing-key",
     "x-dead-letter-strategy",
-    "x-delayed-retry-max",
-    "x-delayed-retry-min",
-    "x-delayed-retry-type",
-    "x-delivery-limit",
-    "x-expires",
-    "x-max-age",
     "x-max-length",
     "x-max-length-bytes",
-    "x-message-deduplication",
-    "x-message-ttl",
+    "x-max-in-memory-length",
+    "x-max-in-memory-bytes",
+    "x-max-priority",
     "x-overflow",
-    "x-stream-offset",
+    "x-queue-mode",
+    "x-queue-version",
+    "x-single-active-consumer",
+    "x-quorum-initial-group-size",
+    "x-delivery-limit",
+    "x-queue-leader-locator",
+    "x-delayed-retry-type",
+    "x-delayed-retry-min",
+    "x-delayed-retry-max",
+    "x-message-deduplication",
+    "x-deduplication-header",
+    "x-cache-size",
+    "x-cache-ttl",
 ];
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum QueueType {
-    #[default]
-    Classic,
-    Quorum,
+/// Ten years, as in RabbitMQ.
+const MAX_EXPIRY: Millis = 315_360_000_000;
+const MAX_CACHE_SIZE: u64 = 1_000_000;
+
+/// The errors of these checks are RabbitMQ's, which are Erlang terms.
+type Checked<T> = std::result::Result<T, String>;
+
+fn unacceptable(field: Field<'_>) -> String {
+    format!("{{unacceptable_type,{}}}", field.type_name())
 }
 
-impl QueueType {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Classic => "classic",
-            Self::Quorum => "quorum",
-        }
-    }
+fn integer(field: Field<'_>) -> Checked<i64> {
+    field.as_int().ok_or_else(|| format!("\"expected integer, got {}\"", field.type_name()))
 }
 
-/// What the arguments ask of a queue.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Config {
-    pub kind: QueueType,
-    /// A durable queue is replicated unless it asks for this.
-    pub one_copy: bool,
-    pub single_active_consumer: bool,
-    pub max_priority: u8,
-    /// Not an argument, but a flag of the declare.
-    pub auto_delete: bool,
+fn unsigned(number: i64) -> Checked<u64> {
+    number.try_into().map_err(|_| format!("{{value_negative,{number}}}"))
+}
+
+fn count(field: Field<'_>) -> Checked<u64> {
+    unsigned(integer(field)?)
+}
+
+fn positive(number: u64) -> Checked<u64> {
+    if number == 0 { Err("{value_zero,0}".into()) } else { Ok(number) }
+}
+
+fn at_most(max: u64, number: u64) -> Checked<u64> {
+    if number > max { Err(format!("{{max_value_exceeded,{number}}}")) } else { Ok(number) }
+}
+
+fn expiry(number: i64) -> Checked<Millis> {
+    at_most(MAX_EXPIRY, unsigned(number)?).map_err(|_| format!("{{value_too_large,{number}}}"))
+}
+
+fn flag(field: Field<'_>) -> Checked<bool> {
+    field.as_bool().ok_or_else(|| unacceptable(field))
+}
+
+fn text(field: Field<'_>) -> Checked<&str> {
+    field.as_str().ok_or_else(|| unacceptable(field))
+}
+
+fn name(field: Field<'_>) -> Checked<Name> {
+    let name = text(field)?;
+    at_most(255, name.len() as u64).map(|_| name.into()).map_err(|_| "\"longer than 255 bytes\"".into())
+}
+
+fn one_of<T: Copy>(field: Field<'_>, choices: &[(&str, T)], otherwise: &str) -> Checked<T> {
+    let chosen = text(field)?;
+    choices.iter().find(|(name, _)| *name == chosen).map(|(_, value)| *value).ok_or_else(|| otherwise.into())
+}
+
+fn invalid(name: &str, queue: &dyn Display, why: impl Display) -> crate::error::Error {
+    refusal!(PreconditionFailed, "invalid arg '{name}' for {queue}: {why}")
+}
+
+/// Reads a message's `expiration` property.
+pub fn parse_expiration(expiration: &[u8]) -> Result<Millis> {
+    let text = String::from_utf8_lossy(expiration);
+    let parsed = text.parse().map_err(|_| "no_integer".into()).and_then(expiry);
+    parsed.map_err(|why| refusal!(PreconditionFailed, "invalid expiration '{text}': {why}"))
 }
 
 impl Config {
-    /// `queue` describes the queue, for errors.
+    /// Checks each argument, and how they fit together. `queue` describes the queue, for errors.
     pub fn parse(arguments: TableRef<'_>, queue: &dyn Display) -> Result<Self> {
-        let mut config = Self::default();
-        for (name, field) in arguments.iter() {
-            let name = String::from_utf8_lossy(name);
-            let invalid = |why| refusal!(PreconditionFailed, "invalid arg '{name}' for {queue}: {why}");
-            config.take(&name, field).map_err(invalid)?;
+        let config = Self::parse_each(arguments, queue)?;
+        if config.dead_letter_routing_key.is_some() && config.dead_letter_exchange.is_none() {
+            return Err(invalid("x-dead-letter-routing-key", queue, "routing_key_but_no_dlx_defined"));
+        }
+        if config.retry != Retry::Disabled && config.retry_min == 0 {
+            return Err(invalid("x-delayed-retry-type", queue, "\"x-delayed-retry-min is required\""));
+        }
+        if config.retry_max.is_some_and(|max| max < config.retry_min) {
+            return Err(invalid("x-delayed-retry-max", queue, "\"smaller than x-delayed-retry-min\""));
         }
         Ok(config)
     }
 
-    fn take(&mut self, name: &str, field: Field<'_>) -> Result<(), String> {
-        let unacceptable = || format!("{{unacceptable_type,{}}}", field.type_name());
-        match name {
-            "x-queue-type" => match field.as_str().ok_or_else(unacceptable)? {
+    /// Checks each argument by itself. Any mixture of valid arguments and policies passes, and makes sense.
+    pub fn parse_each(arguments: TableRef<'_>, queue: &dyn Display) -> Result<Self> {
+        let mut config = Self::default();
+        for (name, field) in arguments.iter() {
+            let name = String::from_utf8_lossy(name);
+            config.take(&name, field).map_err(|why| invalid(&name, queue, why))?;
+        }
+        Ok(config)
+    }
+
+    fn take(&mut self, argument: &str, field: Field<'_>) -> Checked<()> {
+        match argument {
+            "x-queue-type" => match text(field)? {
                 "classic" => self.one_copy = true,
                 "quorum" => self.kind = QueueType::Quorum,
                 other => return Err(format!("\"unsupported queue type '{other}'\"")),
             },
-            "x-quorum-initial-group-size" => match field.as_int().ok_or_else(unacceptable)? {
-                size @ ..1 => return Err(format!("{{value_negative,{size}}}")),
-                size => self.one_copy |= size == 1,
-            },
-            "x-single-active-consumer" => self.single_active_consumer = field.as_bool().ok_or_else(unacceptable)?,
-            "x-max-priority" => {
-                let max = field.as_int().ok_or_else(unacceptable)?;
-                self.max_priority = max.try_into().map_err(|_| format!("{{max_value_exceeded,{max}}}"))?;
+            "x-quorum-initial-group-size" => self.one_copy |= positive(count(field)?)? == 1,
+            "x-queue-leader-locator" => {
+                let choices =
+                    [("client-local", true), ("balanced", false), ("random", false), ("least-leaders", false)];
+                self.client_local = one_of(field, &choices, "invalid_queue_locator_arg")?;
             }
-            name if UNSUPPORTED.contains(&name) => return Err("not supported by this release".into()),
+            "x-single-active-consumer" => self.single_active_consumer = flag(field)?,
+            "x-max-priority" => self.max_priority = at_most(255, count(field)?)? as u8,
+            "x-message-ttl" => self.message_ttl = Some(expiry(integer(field)?)?),
+            "x-expires" => self.expires = Some(positive(expiry(integer(field)?)?)?),
+            "x-max-length" => self.max_length = Some(count(field)?),
+            "x-max-length-bytes" => self.max_length_bytes = Some(count(field)?),
+            "x-overflow" => self.overflow = one_of(field, &Overflow::NAMES, "invalid_overflow")?,
+            "x-dead-letter-exchange" => self.dead_letter_exchange = Some(name(field)?),
+            "x-dead-letter-routing-key" => self.dead_letter_routing_key = Some(name(field)?),
+            "x-dead-letter-strategy" => {
+                let choices = [("at-most-once", false), ("at-least-once", true)];
+                self.holds_unroutable = one_of(field, &choices, "invalid_dlx_strategy")?;
+            }
+            // A negative limit means none.
+            "x-delivery-limit" => self.delivery_limit = integer(field)?.try_into().ok(),
+            "x-delayed-retry-type" => self.retry = one_of(field, &Retry::NAMES, "invalid_delayed_retry_type")?,
+            "x-delayed-retry-min" => self.retry_min = positive(expiry(integer(field)?)?)?,
+            "x-delayed-retry-max" => self.retry_max = Some(positive(expiry(integer(field)?)?)?),
+            "x-consumer-timeout" => self.consumer_timeout = Some(count(field)?),
+            "x-message-deduplication" => self.deduplicates = flag(field)?,
+            "x-deduplication-header" => self.deduplication_header = Some(name(field)?),
+            "x-cache-size" => self.cache_size = Some(at_most(MAX_CACHE_SIZE, positive(count(field)?)?)?),
+            "x-cache-ttl" => self.cache_ttl = Some(positive(expiry(integer(field)?)?)?),
+            // Every backlog is on disk already.
+            "x-max-in-memory-length" | "x-max-in-memory-bytes" => drop(count(field)?),
+            "x-queue-mode" => one_of(field, &[("default", ()), ("lazy", ())], "invalid_queue_mode")?,
+            "x-queue-version" => match count(field)? {
+                1 | 2 => {}
+                other => return Err(format!("\"unsupported queue version '{other}'\"")),
+            },
+            "x-max-age"
+            | "x-stream-max-segment-size-bytes"
+            | "x-stream-filter-size-bytes"
+            | "x-initial-cluster-size" => {
+                return Err(STREAMS_ONLY.into());
+            }
             _ => {}
         }
         Ok(())
@@ -130,14 +218,27 @@ pub fn check_equivalent(
     Ok(())
 }
 
-pub fn consumer_priority(arguments: TableRef<'_>, queue: &dyn Display) -> Result<i64> {
-    if let Some(name) = UNSUPPORTED.iter().find(|name| arguments.get(name).is_some()) {
-        refuse!(PreconditionFailed, "invalid arg '{name}' for {queue}: not supported by this release");
+const STREAMS_ONLY: &str = "\"only streams take it\"";
+
+/// What the arguments of `basic.consume` ask for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct ConsumerArguments {
+    pub priority: i64,
+    pub timeout: Option<Millis>,
+}
+
+impl ConsumerArguments {
+    pub fn parse(arguments: TableRef<'_>, queue: &dyn Display) -> Result<Self> {
+        let mut parsed = Self::default();
+        for (name, field) in arguments.iter() {
+            let checked = match name {
+                b"x-priority" => integer(field).map(|priority| parsed.priority = priority),
+                b"x-consumer-timeout" => count(field).map(|timeout| parsed.timeout = Some(timeout)),
+                b"x-stream-offset" => Err(STREAMS_ONLY.into()),
+                _ => Ok(()),
+            };
+            checked.map_err(|why| invalid(&String::from_utf8_lossy(name), queue, why))?;
+        }
+        Ok(parsed)
     }
-    arguments.get("x-priority").map_or(Ok(0), |field| {
-        let kind = field.type_name();
-        field.as_int().ok_or_else(|| {
-            refusal!(PreconditionFailed, "invalid arg 'x-priority' for {queue}: \"expected integer, got {kind}\"")
-        })
-    })
 }

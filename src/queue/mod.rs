@@ -7,6 +7,7 @@
 //! and "held by a consumer" as ranges of ids.
 
 mod arguments;
+mod config;
 mod consumers;
 mod dispatch;
 mod lane;
@@ -21,7 +22,8 @@ use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-pub use arguments::{Config, QueueType, check_equivalent, consumer_priority};
+pub use arguments::{ConsumerArguments, check_equivalent, parse_expiration};
+pub use config::{Config, Overflow, QueueType, Retry};
 use consumers::{Claim, Consumers};
 pub use consumers::{Flow, InUse, Subscription, WINDOW_BYTES};
 use lane::Lane;
@@ -34,6 +36,9 @@ use crate::message::{Chunk, ChunkId};
 
 /// A lane in the top byte and a sequence number below it, so that ids sort in the order of delivery.
 pub type MessageId = u64;
+
+/// A duration, or a time since the Unix epoch.
+pub type Millis = u64;
 
 /// Small appends share a chunk up to this size. Each one copies it, so it stays small.
 const SHARED_CHUNK_BYTES: usize = 16 << 10;

@@ -8,7 +8,7 @@ use crate::broker::{Completion, Output};
 use crate::error::{Result, refuse};
 use crate::ids::{Name, ShardId};
 use crate::message::TableRef;
-use crate::queue::{Delivery, Notice, Outcome, Subscription, WINDOW_BYTES, consumer_priority};
+use crate::queue::{ConsumerArguments, Delivery, Notice, Outcome, Subscription, WINDOW_BYTES};
 use crate::shard::protocol::{Answer, Call, Command, Epoch};
 use crate::topology::Target;
 
@@ -78,7 +78,7 @@ impl Session<'_> {
         }
         let queue = (queue != reply_to::NAME).then(|| self.queue(self.or_last_queue(queue)?)).transpose()?;
         let (target, priority) = match &queue {
-            Some(queue) => (queue.target, consumer_priority(arguments, queue)?),
+            Some(queue) => (queue.target, ConsumerArguments::parse(arguments, queue)?.priority),
             None => (self.open_reply_address(no_ack)?, 0),
         };
         self.shared.has_claims |= exclusive
