@@ -56,6 +56,11 @@ impl ClientId {
         Self(u64::from(incarnation.0) << Self::COUNTER_BITS | counter)
     }
 
+    /// Stands for a node's HTTP API, which is no connection and owns no queue.
+    pub fn of_api(incarnation: Incarnation) -> Self {
+        Self::new(incarnation, (1 << Self::COUNTER_BITS) - 1)
+    }
+
     /// Unique within the process, whatever the incarnation.
     pub fn counter(self) -> u64 {
         self.0 & ((1 << Self::COUNTER_BITS) - 1)

@@ -4,14 +4,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use ureq::http::{Method, Request, StatusCode, header};
 
 use super::endpoint::Endpoint;
+use super::print;
 
 /// A change may wait several seconds for a silent node.
 const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Routes are matched before decoding, and some have a hyphen.
+const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
 
 /// The options that all administrative commands share.
 #[derive(clap::Args)]
@@ -22,7 +26,19 @@ pub struct ApiOptions {
     url: String,
     /// Print JSON
     #[arg(long, global = true)]
-    pub json: bool,
+    json: bool,
+}
+
+impl ApiOptions {
+    /// Prints a command's result in the form that was asked for.
+    pub fn report(&self, text: &str, json: &Value) -> Result<()> {
+        if self.json {
+            print(format_args!("{json:#}"))?;
+        } else if !text.is_empty() {
+            print(text)?;
+        }
+        Ok(())
+    }
 }
 
 /// A path is given as its segments below `/api`, unencoded.
@@ -55,7 +71,7 @@ impl Api {
 
     fn send(&self, method: Method, path: &[&str], body: String) -> Result<(StatusCode, Vec<u8>)> {
         let Endpoint { address, user, password, path: prefix } = &self.endpoint;
-        let path: Vec<_> = path.iter().map(|part| utf8_percent_encode(part, NON_ALPHANUMERIC).to_string()).collect();
+        let path: Vec<_> = path.iter().map(|part| utf8_percent_encode(part, ENCODED).to_string()).collect();
         let request = Request::builder()
             .method(method)
             .uri(format!("http://{address}{prefix}/api/{}", path.join("/")))
@@ -76,7 +92,7 @@ impl Api {
                 bail!("{address} refused the user {user:?}: {} (see --url)", reason.unwrap_or("wrong name or password"))
             }
             (_, Some(reason)) if Some(reason) != status.canonical_reason() => {
-                bail!("{address} answered {status}: {reason}")
+                bail!("{address} answered {status}: {}", reason.trim().replace("\n\n", ": "))
             }
             _ => bail!("{address} answered {status}"),
         }

@@ -3,6 +3,7 @@
 mod api;
 mod endpoint;
 mod perf;
+mod policies;
 mod serve;
 mod vhosts;
 
@@ -19,6 +20,8 @@ enum Command {
     Serve(serve::Options),
     /// List, add and delete virtual hosts
     Vhosts(vhosts::Options),
+    /// List, set and delete policies
+    Policies(policies::Options),
     /// Measure an AMQP 0-9-1 broker under load, and check that it loses nothing
     Perf(perf::Options),
 }
@@ -27,6 +30,7 @@ pub fn main() -> ExitCode {
     let outcome = match Command::try_parse() {
         Ok(Command::Serve(options)) => serve::run(options),
         Ok(Command::Perf(options)) => perf::run(options),
+        Ok(Command::Policies(options)) => policies::run(options),
         Ok(Command::Vhosts(options)) => vhosts::run(options),
         Err(help) if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
             help.exit()

@@ -5,7 +5,6 @@ use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
 use super::api::{Api, ApiOptions};
-use super::print;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -52,10 +51,5 @@ pub fn run(options: Options) -> Result<()> {
             (format!("deleted vhost {name:?}"), json!({ "name": name, "deleted": true }))
         }
     };
-    if options.api.json {
-        print(format_args!("{json:#}"))?;
-    } else if !text.is_empty() {
-        print(text)?;
-    }
-    Ok(())
+    options.api.report(&text, &json)
 }

@@ -3,11 +3,12 @@
 //! Every replica applies the same commands, so nothing here may depend on a clock, randomness or hash order.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::records::{Change, Draft, Record};
-use super::{Endpoint, ExchangeDef, QueueDeclaration, Topology, VhostDef};
+use super::{Endpoint, ExchangeDef, Policy, PolicyKind, QueueDeclaration, Topology, VhostDef};
 use crate::auth::User;
 use crate::error::{Result, refuse};
 use crate::ids::{ClientId, Name, NodeId, QueueId};
@@ -28,6 +29,12 @@ pub enum Command {
     PutUser(User),
     PutVhost(VhostDef),
     DeleteVhost(Name),
+    PutPolicy(Arc<Policy>),
+    DeletePolicy {
+        vhost: Name,
+        kind: PolicyKind,
+        name: Name,
+    },
     DeclareExchange(ExchangeDef),
     DeleteExchange {
         vhost: Name,
@@ -57,6 +64,8 @@ impl Topology {
             Command::PutUser(user) => draft.put(Record::User(user.into())),
             Command::PutVhost(vhost) => draft.put_vhost(vhost),
             Command::DeleteVhost(name) => draft.delete_vhost(&name)?,
+            Command::PutPolicy(policy) => draft.put_policy(policy)?,
+            Command::DeletePolicy { vhost, kind, name } => draft.delete_policy(&vhost, kind, &name)?,
             Command::DeclareExchange(exchange) => draft.declare_exchange(exchange)?,
             Command::DeleteExchange { vhost, name, if_unused } => draft.delete_exchange(&vhost, &name, if_unused)?,
             Command::DeclareQueue(queue) => draft.declare_queue(queue)?,

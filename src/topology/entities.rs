@@ -1,9 +1,11 @@
 //! The things that the topology is made of, as they are stored.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::policies::{ALTERNATE_EXCHANGE, Effective, configure};
 use crate::error::{Error, refusal};
 use crate::ids::{ClientId, Incarnation, Name, NodeId, QueueId, ShardId};
 use crate::message::Table;
@@ -76,16 +78,28 @@ pub struct ExchangeDef {
     pub auto_delete: bool,
     pub internal: bool,
     pub arguments: Table,
+    /// The topology fills this in.
+    pub policy: Option<Arc<Effective>>,
 }
 
 impl ExchangeDef {
     /// A durable exchange without arguments.
     pub fn new(vhost: Name, name: Name, kind: ExchangeKind) -> Self {
-        Self { vhost, name, kind, durable: true, auto_delete: false, internal: false, arguments: Table::default() }
+        Self {
+            vhost,
+            name,
+            kind,
+            durable: true,
+            auto_delete: false,
+            internal: false,
+            arguments: Table::default(),
+            policy: None,
+        }
     }
 
     pub(super) fn alternate(&self) -> Option<Name> {
-        self.arguments.get("alternate-exchange")?.as_str().map(Name::from)
+        let by_policy = || self.policy.as_ref()?.definition.get(ALTERNATE_EXCHANGE);
+        self.arguments.get(ALTERNATE_EXCHANGE).or_else(by_policy)?.as_str().map(Name::from)
     }
 }
 
@@ -130,13 +144,20 @@ pub struct QueueDef {
     pub auto_delete: bool,
     /// The connection that an exclusive queue belongs to.
     pub owner: Option<ClientId>,
+    /// As declared.
     pub arguments: Table,
+    pub policy: Option<Arc<Effective>>,
 }
 
 impl QueueDef {
+    /// What the arguments alone ask for.
+    pub fn declared(&self) -> Config {
+        configure(&self.arguments, None)
+    }
+
+    /// What the arguments and the policies ask for together.
     pub fn config(&self) -> Config {
-        let config = Config::parse(self.arguments.view(), self).expect("the arguments were checked at the declare");
-        Config { auto_delete: self.auto_delete, ..config }
+        Config { auto_delete: self.auto_delete, ..configure(&self.arguments, self.policy.as_deref()) }
     }
 
     pub(super) fn locked(&self) -> Error {

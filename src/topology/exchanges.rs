@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::commands::{RESERVED_PREFIX, check_same, check_unreserved};
+use super::policies::{ALTERNATE_EXCHANGE, Subject};
 use super::records::{Draft, Record};
 use super::{Binding, Described, Destination, Exchange, ExchangeDef};
 use crate::error::{Code, Result, refuse};
@@ -32,10 +33,11 @@ impl Draft {
             check_same("durable", new.durable, current.durable, current)?;
             check_same("auto_delete", new.auto_delete, current.auto_delete, current)?;
             check_same("internal", new.internal, current.internal, current)?;
-            return check_equivalent(&["alternate-exchange"], current.arguments.view(), new.arguments.view(), current);
+            return check_equivalent(&[ALTERNATE_EXCHANGE], current.arguments.view(), new.arguments.view(), current);
         }
         check_unreserved("exchange", &new.name)?;
-        self.put(Record::Exchange(Exchange::new(new.into())?.def));
+        let policy = self.vhosts[&new.vhost].effective_policy(Subject::Exchange, &new.name);
+        self.put(Record::Exchange(Exchange::new(ExchangeDef { policy, ..new }.into())?.def));
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! What the cluster agrees on: vhosts, users, exchanges, queues, bindings, nodes and shards.
+//! What the cluster agrees on: vhosts, users, policies, exchanges, queues, bindings, nodes and shards.
 //!
 //! A [`Topology`] is an immutable value made of persistent maps. A change copies only the path to what it
 //! touches, so it costs O(log n), and publishers route from their own copy without a lock.
@@ -7,6 +7,7 @@ mod commands;
 mod entities;
 mod exchanges;
 mod nodes;
+mod policies;
 mod queues;
 mod records;
 mod replica;
@@ -20,6 +21,7 @@ use imbl::{OrdMap, OrdSet};
 pub use commands::Command;
 pub use entities::*;
 pub use exchanges::{Endpoint, refuse_default_exchange};
+pub use policies::{Effective, Policy, PolicyKind};
 pub use queues::QueueDeclaration;
 pub use records::{Change, Record};
 pub use replica::{Applied, Replica};
@@ -48,6 +50,7 @@ pub struct Vhost {
     pub def: Arc<VhostDef>,
     pub exchanges: Map<Name, Arc<Exchange>>,
     pub queues: Map<Name, Arc<QueueDef>>,
+    policies: OrdMap<(PolicyKind, Name), Arc<Policy>>,
     /// The bindings again, by where they lead.
     inbound: OrdSet<(Destination, Option<Arc<Binding>>)>,
 }

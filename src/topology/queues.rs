@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::commands::{check_same, check_unreserved};
+use super::policies::{Subject, configure};
 use super::records::{Draft, Record};
 use super::{Described, Destination, QueueDef, ShardKind, Target};
 use crate::error::{Result, refuse};
@@ -33,7 +34,7 @@ impl Draft {
             }
             check_same("durable", durable && !exclusive, current.durable, current)?;
             check_same("auto_delete", auto_delete, current.auto_delete, current)?;
-            return current.config().check_redeclare(current.arguments.view(), arguments.view(), current);
+            return current.declared().check_redeclare(current.arguments.view(), arguments.view(), current);
         }
         if !new.server_named {
             check_unreserved("queue", &name)?;
@@ -45,6 +46,8 @@ impl Draft {
             refuse!(PreconditionFailed, "invalid property '{flag}' for {described}");
         }
         let durable = durable && !exclusive;
+        let policy = self.vhosts[&vhost].effective_policy(Subject::Queue(config.kind), &name);
+        let config = configure(&arguments, policy.as_deref());
         let kind = match (durable, config.one_copy) {
             (false, _) => ShardKind::Transient,
             (true, true) => ShardKind::OneCopy,
@@ -52,7 +55,9 @@ impl Draft {
         };
         let queue = QueueId(self.count(|counters| counters.queues += 1).queues);
         let target = Target { shard: self.place(kind, queue, client)?, kind, max_priority: config.max_priority, queue };
-        self.put(Record::Queue(QueueDef { vhost, name, target, durable, auto_delete, owner, arguments }.into()));
+        self.put(Record::Queue(
+            QueueDef { vhost, name, target, durable, auto_delete, owner, arguments, policy }.into(),
+        ));
         Ok(())
     }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Binding, Counters, Destination, Exchange, ExchangeDef, NodeDef, QueueDef, ShardDef, Topology, Vhost, VhostDef,
+    Binding, Counters, Destination, Exchange, ExchangeDef, NodeDef, Policy, QueueDef, ShardDef, Topology, Vhost,
+    VhostDef,
 };
 use crate::auth::User;
 use crate::storage::record;
@@ -22,6 +23,7 @@ pub enum Record {
     Exchange(Arc<ExchangeDef>),
     Queue(Arc<QueueDef>),
     Binding(Arc<Binding>),
+    Policy(Arc<Policy>),
 }
 
 #[derive(Debug, Clone)]
@@ -41,6 +43,7 @@ impl Record {
             Self::Exchange(exchange) => record::encode(&(5u8, &exchange.vhost, &exchange.name)),
             Self::Queue(queue) => record::encode(&(6u8, queue.target.queue)),
             Self::Binding(binding) => record::encode(&(7u8, binding)),
+            Self::Policy(policy) => record::encode(&(8u8, &policy.vhost, policy.kind, &policy.name)),
         }
     }
 }
@@ -62,8 +65,8 @@ impl Topology {
             Record::Shard(shard) => _ = self.shards.insert(shard.id, shard),
             Record::User(user) => _ = self.users.insert(user.name.clone(), user),
             Record::Vhost(def) => {
-                let (exchanges, queues, inbound) = Default::default();
-                let blank = Vhost { def: def.clone(), exchanges, queues, inbound };
+                let (exchanges, queues, policies, inbound) = Default::default();
+                let blank = Vhost { def: def.clone(), exchanges, queues, policies, inbound };
                 self.vhosts.entry(def.name.clone()).or_insert(blank).def = def.clone();
             }
             Record::Exchange(def) => {
@@ -83,6 +86,9 @@ impl Topology {
                     Destination::Exchange(name) => name.clone(),
                 };
                 self.source_of(&binding).bind(binding.clone(), &destination_name);
+            }
+            Record::Policy(policy) => {
+                self.vhost_mut(&policy.vhost).policies.insert((policy.kind, policy.name.clone()), policy.clone());
             }
         }
     }
@@ -105,6 +111,9 @@ impl Topology {
             Record::Binding(binding) => {
                 self.vhost_mut(&binding.vhost).inbound.remove(&(binding.destination.clone(), Some(binding.clone())));
                 self.source_of(binding).unbind(binding);
+            }
+            Record::Policy(policy) => {
+                _ = self.vhost_mut(&policy.vhost).policies.remove(&(policy.kind, policy.name.clone()))
             }
         }
     }

@@ -38,7 +38,8 @@ impl Draft {
         let bindings = vhost.exchanges.values().flat_map(|exchange| exchange.bindings()).cloned().map(Record::Binding);
         let queues = vhost.queues.values().cloned().map(Record::Queue);
         let exchanges = vhost.exchanges.values().map(|exchange| Record::Exchange(exchange.def.clone()));
-        bindings.chain(queues).chain(exchanges).for_each(|record| self.remove(record));
+        let policies = vhost.policies.values().cloned().map(Record::Policy);
+        bindings.chain(queues).chain(exchanges).chain(policies).for_each(|record| self.remove(record));
         self.remove(Record::Vhost(vhost.def));
         Ok(())
     }

@@ -115,7 +115,8 @@ fn an_unbound_queue_leaves_its_keys_to_the_others() {
 
 #[test]
 fn a_header_or_a_property_is_hashed_in_place_of_the_key() {
-    let cases: [(_, fn(&str) -> BasicProperties); 4] = [
+    type Carrier = fn(&str) -> BasicProperties;
+    let cases: [(_, Carrier); 4] = [
         (("hash-header", "user"), |body| headers([("user", string(body))])),
         (("hash-property", "message_id"), |body| BasicProperties::default().with_message_id(body.into())),
         (("hash-property", "correlation_id"), |body| BasicProperties::default().with_correlation_id(body.into())),

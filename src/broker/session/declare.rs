@@ -45,6 +45,7 @@ impl Session<'_> {
             auto_delete,
             internal,
             arguments,
+            policy: None,
         }))
     }
 

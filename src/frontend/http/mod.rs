@@ -1,7 +1,10 @@
 //! The HTTP port: probes, and the management API under RabbitMQ's paths.
 
 mod login;
+mod policies;
+mod queues;
 mod reply;
+mod tables;
 mod vhosts;
 
 use std::net::SocketAddr;
@@ -27,7 +30,11 @@ const HEADER_PATIENCE: Duration = Duration::from_secs(30);
 pub type Started = Arc<OnceLock<Arc<Broker>>>;
 
 pub async fn serve(mut listener: Listener, broker: Started) {
-    let api = Router::new().merge(vhosts::routes()).fallback(async || Refusal::not_found());
+    let api = Router::new()
+        .merge(vhosts::routes())
+        .merge(queues::routes())
+        .merge(policies::routes())
+        .fallback(async || Refusal::not_found());
     let routes = Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))

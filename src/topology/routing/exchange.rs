@@ -11,6 +11,7 @@ use super::topic::Patterns;
 use super::{DecidedBy, Envelope};
 use crate::error::{Result, refuse};
 use crate::ids::Name;
+use crate::topology::policies::ALTERNATE_EXCHANGE;
 use crate::topology::{Binding, Destination, ExchangeDef, ExchangeKind};
 
 #[derive(Clone)]
@@ -81,7 +82,7 @@ impl equivalent::Comparable<Arc<Binding>> for FirstWithKey<'_> {
 impl Exchange {
     /// Refuses wrong arguments.
     pub(in crate::topology) fn new(def: Arc<ExchangeDef>) -> Result<Self> {
-        if let Some(wrong) = def.arguments.get("alternate-exchange").filter(|name| name.as_bytes().is_none()) {
+        if let Some(wrong) = def.arguments.get(ALTERNATE_EXCHANGE).filter(|name| name.as_bytes().is_none()) {
             refuse!(PreconditionFailed, "invalid type '{}' for arg 'alternate-exchange' in {def}", wrong.type_name());
         }
         Ok(Self { index: Index::new(def.kind, &def)?, alternate: def.alternate(), bindings: OrdSet::new(), def })

@@ -57,31 +57,48 @@ impl Endpoint {
 
     /// The status and the JSON, if any, with which the API answers this user.
     pub fn http(&self, method: &str, path: &str) -> (u16, Value) {
+        self.logged_in(method, path, "")
+    }
+
+    pub fn put(&self, path: &str, body: &Value) -> (u16, Value) {
+        self.logged_in("PUT", path, &body.to_string())
+    }
+
+    /// The API's path for a queue or a policy in this vhost.
+    pub fn path_of(&self, collection: &str, name: &str) -> String {
+        format!("/api/{collection}/{}/{name}", self.vhost.replace('/', "%2f"))
+    }
+
+    fn logged_in(&self, method: &str, path: &str, body: &str) -> (u16, Value) {
         let login = format!("Basic {}", BASE64_STANDARD.encode(format!("{}:{}", self.user, self.password)));
-        self.request(method, path, Some(&login)).unwrap()
+        self.request(method, path, Some(&login), body).unwrap()
     }
 
     pub fn status_without_login(&self, path: &str) -> Option<u16> {
-        self.request("GET", path, None).ok().map(|(status, _)| status)
+        self.request("GET", path, None, "").ok().map(|(status, _)| status)
     }
 
     pub fn is_ready(&self) -> bool {
         self.status_without_login("/readyz") == Some(200)
     }
 
-    fn request(&self, method: &str, path: &str, login: Option<&str>) -> Result<(u16, Value), ureq::Error> {
+    fn request(&self, method: &str, path: &str, login: Option<&str>, body: &str) -> Result<(u16, Value), ureq::Error> {
         let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
         let agent = config.timeout_global(Some(PATIENCE)).build().new_agent();
-        let mut request = ureq::http::Request::builder().method(method);
+        let mut request = ureq::http::Request::builder().method(method).header("content-type", "application/json");
         if let Some(login) = login {
             request = request.header("authorization", login);
         }
-        let mut response = agent.run(request.uri(format!("http://{}:{HTTP_PORT}{path}", self.host)).body("")?)?;
+        let mut response = agent.run(request.uri(format!("http://{}:{HTTP_PORT}{path}", self.host)).body(body)?)?;
         Ok((response.status().as_u16(), response.body_mut().read_json().unwrap_or_default()))
     }
 
     pub fn scratch_vhost(&self) -> ScratchVhost {
-        let vhost = format!("wire-{:016x}", rand::random::<u64>());
+        self.scratch_vhost_named("wire")
+    }
+
+    pub fn scratch_vhost_named(&self, prefix: &str) -> ScratchVhost {
+        let vhost = format!("{prefix}-{:016x}", rand::random::<u64>());
         assert_eq!(self.http("PUT", &format!("/api/vhosts/{vhost}")).0, 201);
         ScratchVhost(self.in_vhost(&vhost))
     }
