@@ -1,7 +1,7 @@
 # The script installs what the build needs, and shares one RocksDB between all profiles.
 CARGO := scripts/with-rocksdb cargo
 
-.PHONY: build run test lint clean
+.PHONY: build run test jepsen lint clean
 
 build:
 	$(CARGO) build --release --locked
@@ -12,6 +12,10 @@ run: build
 
 test:
 	$(CARGO) test --workspace --locked $(ARGS)
+
+# Options go in ARGS: make jepsen ARGS='--faults kill,power-loss --seed 7'
+jepsen: build
+	$(CARGO) run --package jepsen --locked -- --leveret $(or $(CARGO_TARGET_DIR),target)/release/leveret $(ARGS)
 
 lint:
 	cargo fmt --all --check
