@@ -1,7 +1,7 @@
 # The script installs what the build needs, and shares one RocksDB between all profiles.
 CARGO := scripts/with-rocksdb cargo
 
-.PHONY: build run test jepsen lint clean
+.PHONY: build run cluster test jepsen lint clean
 
 build:
 	$(CARGO) build --release --locked
@@ -9,6 +9,10 @@ build:
 # Options go in ARGS: make run ARGS='--bind 0.0.0.0'
 run: build
 	@exec $(or $(CARGO_TARGET_DIR),target)/release/leveret serve $(ARGS)
+
+# Three nodes on 127.0.0.1 to 127.0.0.3, until Ctrl-C.
+cluster: build
+	@exec scripts/cluster $(or $(CARGO_TARGET_DIR),target)/release/leveret
 
 test:
 	$(CARGO) test --workspace --locked $(ARGS)

@@ -1,11 +1,16 @@
-//! Lets the binary find a shared RocksDB where it was linked from, when `ROCKSDB_LIB_DIR` names one.
+//! Generates the cluster's gRPC code, and lets the binary find a shared RocksDB where it was linked from.
 
 use std::env;
 
-fn main() {
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let descriptors = protox::compile(["cluster.proto"], ["proto"])?;
+    tonic_prost_build::configure().bytes(".").build_transport(false).compile_fds(descriptors)?;
+
     println!("cargo::rerun-if-env-changed=ROCKSDB_LIB_DIR");
     println!("cargo::rerun-if-env-changed=ROCKSDB_STATIC");
     if let (Ok(dir), None) = (env::var("ROCKSDB_LIB_DIR"), env::var_os("ROCKSDB_STATIC")) {
         println!("cargo::rustc-link-arg=-Wl,-rpath,{dir}");
     }
+    Ok(())
 }

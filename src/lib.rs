@@ -3,6 +3,7 @@
 pub mod auth;
 pub mod broker;
 pub mod cli;
+pub mod cluster;
 pub mod error;
 pub mod frontend;
 pub mod ids;

@@ -83,6 +83,7 @@ settings! {
     heartbeat_seconds: u16 = 60;
     handshake_timeout_seconds: u16 = 10, at_least(1);
     node_timeout_seconds: u16 = 5, at_least(2);
+    replica_log_entries: u32 = 100_000, at_least(100);
 }
 
 /// Going by the name keeps a new secret out of errors and `Debug` without anyone having to mark it.

@@ -9,9 +9,10 @@ use std::task::{Context, Poll};
 
 use foldhash::HashMap;
 
-use super::Broker;
+use super::fence::Fence;
 use super::outbox::Outbox;
 use super::session::{Router, Session, State};
+use super::{Alarm, Broker};
 use crate::error::{Error, Result, refusal};
 use crate::ids::{ClientId, ConsumerId, Incarnation, Name, SessionId, ShardId};
 use crate::mailbox::Mailbox;
@@ -23,7 +24,6 @@ use crate::topology::{Command, Target};
 /// Something for [`Client::receive`].
 pub struct Event(pub(super) Happening);
 
-#[expect(dead_code, reason = "a single node reaches all its shards")]
 pub(super) enum Happening {
     Answer(Purpose, Answer),
     Notice(ConsumerId, Epoch, Notice),
@@ -43,10 +43,6 @@ pub(super) enum Happening {
 impl Event {
     pub(super) fn close(error: Error) -> Self {
         Self(Happening::Told(Output::Close(error)))
-    }
-
-    pub(super) fn unblocked() -> Self {
-        Self(Happening::Told(Output::Unblocked))
     }
 }
 
@@ -81,7 +77,9 @@ pub enum Output {
     Cancelled(SessionId, Name),
     Completed(SessionId, Result<Completion>),
     Close(Error),
-    /// The alarm is over.
+    /// An alarm holds up what the client has published.
+    Blocked(Alarm),
+    /// An alarm is over.
     Unblocked,
 }
 
@@ -120,6 +118,7 @@ impl Shared {
 pub struct Client {
     shared: Shared,
     sessions: HashMap<SessionId, Box<State>>,
+    fence: Fence,
 }
 
 impl Client {
@@ -141,7 +140,7 @@ impl Client {
             has_claims: false,
             unsent: Vec::new(),
         };
-        Self { shared, sessions: HashMap::default() }
+        Self { shared, sessions: HashMap::default(), fence: Fence::default() }
     }
 
     #[inline]
@@ -159,8 +158,12 @@ impl Client {
         Some(Session { id, state: self.sessions.get_mut(&id)?, shared: &mut self.shared })
     }
 
-    pub fn poll_events(&self, context: &mut Context<'_>) -> Poll<Vec<Event>> {
-        self.shared.outbox.mailbox.poll_take(context)
+    pub fn poll_events(&mut self, context: &mut Context<'_>) -> Poll<Vec<Event>> {
+        if !self.shared.has_claims {
+            return self.shared.outbox.mailbox.poll_take(context);
+        }
+        let leased = self.broker().check_lease();
+        self.shared.outbox.mailbox.poll_take(context).map(|events| self.fence.pass(events, leased))
     }
 
     pub fn receive(&mut self, Event(happening): Event) {
@@ -214,6 +217,7 @@ impl Client {
                     session.complete(result);
                 }
             }
+            Happening::Told(Output::Blocked(_)) if self.shared.outbox.is_idle() => {}
             Happening::Told(output) => self.shared.outputs.push_back(output),
         }
     }

@@ -3,7 +3,9 @@
 //! A connection is a [`Client`], and each of its channels a [`Session`].
 
 mod admin;
+mod alarms;
 mod client;
+mod fence;
 mod link;
 mod outbox;
 mod packer;
@@ -15,19 +17,22 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
+pub use alarms::Alarm;
+use alarms::Alarms;
+use client::Happening;
 pub use client::{Client, Completion, Event, Output};
 pub use link::Link;
 pub use session::{Consume, Flags, Session};
 
 use crate::auth::User;
 use crate::error::{Error, Result, refusal, refuse};
-use crate::ids::{ClientId, Incarnation, Name, NodeId, ShardId};
+use crate::ids::{ClientId, Incarnation, Name, ShardId};
 use crate::mailbox::Mailbox;
 use crate::message::Chunk;
 use crate::settings::Settings;
-use crate::topology::Replica;
+use crate::topology::{Replica, Stay};
 
 /// How the node's memory limit is divided.
 #[derive(Debug, Clone, Copy)]
@@ -59,49 +64,75 @@ pub struct Broker {
     pub settings: Settings,
     pub budget: Budget,
     pub topology: Arc<Replica>,
-    pub node: NodeId,
     pub name: Name,
-    pub incarnation: Incarnation,
-    transient: ShardId,
+    stay: watch::Sender<Stay>,
     links: Mutex<HashMap<ShardId, Arc<Link>>>,
     clients: Mutex<HashMap<u64, Registered>>,
     last_client: AtomicU64,
-    /// Why publishers are blocked, while they are.
-    alarm: Mutex<Option<&'static str>>,
-    blocked: AtomicBool,
+    alarms: Alarms,
+    caught_up: AtomicBool,
     stopping: AtomicBool,
     /// Counts KiB.
     uploads: Arc<Semaphore>,
 }
 
 impl Broker {
-    /// The node must have registered in the topology.
-    pub fn new(settings: Settings, budget: Budget, topology: Arc<Replica>, node: NodeId) -> Arc<Self> {
-        let def = topology.current().nodes[&node].clone();
-        Arc::new(Self {
+    pub fn new(settings: Settings, budget: Budget, topology: Arc<Replica>, name: Name, stay: Stay) -> Arc<Self> {
+        let broker = Arc::new(Self {
             settings,
             budget,
             topology,
-            node,
-            name: def.name,
-            incarnation: def.incarnation,
-            transient: def.transient,
+            name,
+            stay: watch::Sender::new(stay),
             links: Mutex::default(),
             clients: Mutex::default(),
             last_client: AtomicU64::new(0),
-            alarm: Mutex::new(None),
-            blocked: AtomicBool::new(false),
+            alarms: Alarms::default(),
+            caught_up: AtomicBool::new(false),
             stopping: AtomicBool::new(false),
             uploads: Arc::new(Semaphore::new(budget.uploads >> 10)),
-        })
+        });
+        broker.check_lease();
+        broker
+    }
+
+    pub fn incarnation(&self) -> Incarnation {
+        self.stay.borrow().incarnation
+    }
+
+    pub fn stays(&self) -> watch::Receiver<Stay> {
+        self.stay.subscribe()
     }
 
     fn transient_shard(&self) -> ShardId {
-        self.transient
+        self.stay.borrow().transient
+    }
+
+    /// Goes on as a new incarnation. Clients that held claims are closed, and the others subscribe again.
+    pub fn reincarnate(&self, stay: Stay) {
+        let (clients, links) = (self.clients.lock(), self.links.lock());
+        clients.values().for_each(|client| client.mailbox.post(Event(Happening::Reincarnated(stay.incarnation))));
+        links.values().for_each(|link| link.start_over(stay.incarnation));
+        self.stay.send_replace(stay);
     }
 
     pub fn link(&self, shard: ShardId) -> Arc<Link> {
-        self.links.lock().entry(shard).or_default().clone()
+        self.links.lock().entry(shard).or_insert_with(|| Link::new(shard, self.incarnation())).clone()
+    }
+
+    /// Says that the shard has left the topology.
+    pub fn abandon_link(&self, shard: ShardId) {
+        self.link(shard).check(true);
+    }
+
+    /// Call once a second. It fails the requests that have waited too long.
+    pub fn check_links(&self) {
+        let topology = self.topology.current();
+        self.links.lock().retain(|shard, link| {
+            let gone = topology.has_deleted_shard(*shard);
+            link.check(gone);
+            !gone
+        });
     }
 
     /// The error is for the log only: a client learns no more than that it was refused.
@@ -127,7 +158,7 @@ impl Broker {
                 self.settings.max_connections
             );
         }
-        let id = ClientId::new(self.incarnation, self.last_client.fetch_add(1, Relaxed));
+        let id = ClientId::new(self.incarnation(), self.last_client.fetch_add(1, Relaxed));
         let mailbox = Arc::<Mailbox<_>>::default();
         clients.insert(id.counter(), Registered { vhost: vhost.clone(), mailbox: mailbox.clone() });
         Ok(Client::new(self.clone(), id, user.name.clone(), vhost, mailbox))
@@ -137,12 +168,20 @@ impl Broker {
         self.clients.lock().len()
     }
 
-    /// Whether clients can be served, or else why not.
+    pub fn set_caught_up(&self) {
+        self.caught_up.store(true, Relaxed);
+    }
+
+    /// Whether a load balancer should send clients here, or else why not.
     pub fn readiness(&self) -> Result<(), &'static str> {
-        if self.is_stopping() {
-            return Err("stopping");
-        }
-        self.links.lock().values().all(|link| link.is_attached()).then_some(()).ok_or("a shard has no leader")
+        let draining = self.topology.current().nodes.get(&self.topology.cluster.node).is_none_or(|node| node.draining);
+        let obstacles = [
+            (self.is_stopping(), "stopping"),
+            (!self.check_lease(), Alarm::CutOff.reason()),
+            (!self.caught_up.load(Relaxed), "catching up"),
+            (draining, "drained"),
+        ];
+        obstacles.into_iter().find(|(present, _)| *present).map_or(Ok(()), |(_, why)| Err(why))
     }
 
     fn is_stopping(&self) -> bool {
@@ -162,17 +201,33 @@ impl Broker {
         }
     }
 
-    /// Why nothing may be published now, if that is so.
+    /// Why nothing may be published now, if that is so. Call [`Self::check_lease`] once a batch before it.
     #[inline]
-    pub fn alarm(&self) -> Option<&'static str> {
-        if self.blocked.load(Relaxed) { *self.alarm.lock() } else { None }
+    pub fn alarm(&self) -> Option<Alarm> {
+        self.alarms.gravest()
     }
 
-    pub fn set_alarm(&self, reason: Option<&'static str>) {
-        *self.alarm.lock() = reason;
-        if self.blocked.swap(reason.is_some(), Relaxed) && reason.is_none() {
-            self.clients.lock().values().for_each(|client| client.mailbox.post(Event::unblocked()));
+    pub fn set_alarm(&self, alarm: Alarm, raised: bool) {
+        self.update_alarm(alarm, || raised);
+    }
+
+    fn update_alarm(&self, alarm: Alarm, raised: impl FnOnce() -> bool) -> bool {
+        let clients = self.clients.lock();
+        let raised = raised();
+        // A publisher that waits for confirms sends nothing more, so it has to be told unasked.
+        if self.alarms.set(alarm, raised) && (!raised || alarm == Alarm::CutOff) {
+            let news = || Event(Happening::Told(if raised { Output::Blocked(alarm) } else { Output::Unblocked }));
+            clients.values().for_each(|client| client.mailbox.post(news()));
         }
+        raised
+    }
+
+    /// Returns whether the node has its lease. It reads the clock, since no timer runs while a process is paused.
+    #[inline]
+    pub fn check_lease(&self) -> bool {
+        let lease = &self.topology.cluster.lease;
+        lease.is_valid() && self.alarm() != Some(Alarm::CutOff)
+            || !self.update_alarm(Alarm::CutOff, || !lease.is_valid())
     }
 
     pub fn is_short_of_memory(&self) -> bool {

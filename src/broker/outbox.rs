@@ -170,6 +170,11 @@ impl Outbox {
         Some(flight)
     }
 
+    /// Whether every publish has been answered.
+    pub fn is_idle(&self) -> bool {
+        self.flights.is_empty()
+    }
+
     pub fn has_credit(&self) -> bool {
         // A flight costs about this much, however little it carries.
         let weight = self.flight_bytes + self.flights.len() * 1024;

@@ -56,25 +56,34 @@ impl Api {
     }
 
     pub fn get(&self, path: &[&str]) -> Result<Value> {
-        let (_, body) = self.send(Method::GET, path, String::new())?;
+        let (_, body) = self.send(Method::GET, path, "", String::new())?;
         serde_json::from_slice(&body).with_context(|| format!("{} did not answer with JSON", self.endpoint.address))
     }
 
     /// Returns whether the object is new.
     pub fn put(&self, path: &[&str], body: &Value) -> Result<bool> {
-        Ok(self.send(Method::PUT, path, body.to_string())?.0 == StatusCode::CREATED)
+        Ok(self.send(Method::PUT, path, "", body.to_string())?.0 == StatusCode::CREATED)
     }
 
     pub fn delete(&self, path: &[&str]) -> Result<()> {
-        self.send(Method::DELETE, path, String::new()).map(drop)
+        self.delete_with(path, "")
     }
 
-    fn send(&self, method: Method, path: &[&str], body: String) -> Result<(StatusCode, Vec<u8>)> {
+    /// `query` is sent as it is.
+    pub fn delete_with(&self, path: &[&str], query: &str) -> Result<()> {
+        self.send(Method::DELETE, path, query, String::new()).map(drop)
+    }
+
+    fn send(&self, method: Method, path: &[&str], query: &str, body: String) -> Result<(StatusCode, Vec<u8>)> {
         let Endpoint { address, user, password, path: prefix } = &self.endpoint;
         let path: Vec<_> = path.iter().map(|part| utf8_percent_encode(part, ENCODED).to_string()).collect();
         let request = Request::builder()
             .method(method)
-            .uri(format!("http://{address}{prefix}/api/{}", path.join("/")))
+            .uri(format!(
+                "http://{address}{prefix}/api/{}{}{query}",
+                path.join("/"),
+                if query.is_empty() { "" } else { "?" }
+            ))
             .header(header::AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))))
             .header(header::CONTENT_TYPE, "application/json")
             .body(body)?;

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod api;
+mod cluster;
 mod endpoint;
 mod perf;
 mod policies;
@@ -18,6 +19,8 @@ use clap::error::ErrorKind;
 enum Command {
     /// Run a broker node
     Serve(serve::Options),
+    /// Show the cluster, and drain, remove or recover nodes
+    Cluster(cluster::Options),
     /// List, add and delete virtual hosts
     Vhosts(vhosts::Options),
     /// List, set and delete policies
@@ -29,6 +32,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let outcome = match Command::try_parse() {
         Ok(Command::Serve(options)) => serve::run(options),
+        Ok(Command::Cluster(options)) => cluster::run(options),
         Ok(Command::Perf(options)) => perf::run(options),
         Ok(Command::Policies(options)) => policies::run(options),
         Ok(Command::Vhosts(options)) => vhosts::run(options),

@@ -12,26 +12,39 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-pub struct Listener {
-    socket: TcpListener,
-    slots: Arc<Semaphore>,
+/// An address that is taken, but refuses connections until the node can serve them.
+pub struct Port {
+    socket: TcpSocket,
+    failure: String,
 }
 
-impl Listener {
-    /// Beyond `max_sockets`, connections wait in the kernel's backlog.
-    pub fn bind(protocol: &str, address: SocketAddr, max_sockets: usize) -> anyhow::Result<Self> {
+impl Port {
+    pub fn bind(protocol: &str, address: SocketAddr) -> anyhow::Result<Self> {
         let bind = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
             // Accepted sockets inherit these.
             socket.set_nodelay(true)?;
             socket.set_keepalive(true)?;
-            socket.bind(address)?;
-            socket.listen(4096)
+            socket.bind(address).map(|()| socket)
         };
-        let socket = bind().with_context(|| format!("cannot listen for {protocol} on {address}"))?;
-        Ok(Self { socket, slots: Arc::new(Semaphore::new(max_sockets)) })
+        let failure = format!("cannot listen for {protocol} on {address}");
+        Ok(Self { socket: bind().context(failure.clone())?, failure })
     }
+
+    /// Beyond `max_sockets`, connections wait in the kernel's backlog.
+    pub fn listen(self, max_sockets: usize) -> anyhow::Result<Listener> {
+        Ok(Listener { socket: self.listen_raw()?, slots: Arc::new(Semaphore::new(max_sockets)) })
+    }
+
+    pub fn listen_raw(self) -> anyhow::Result<TcpListener> {
+        self.socket.listen(4096).context(self.failure)
+    }
+}
+
+pub struct Listener {
+    socket: TcpListener,
+    slots: Arc<Semaphore>,
 }
 
 impl axum::serve::Listener for Listener {

@@ -3,6 +3,7 @@
 //! ```text
 //! log     group 'e' index         an entry, without the bodies of its chunks
 //!         group 'v' | 'p' | 'a'   the vote, the last purged entry, the last applied entry
+//!         group 'x'               the end of the log when the replica was erased
 //! state   group generation key    the machine's records; a snapshot arrives in the other generation
 //! chunks  group load number       a chunk
 //! ```
@@ -17,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::{LogId, Types};
 use crate::ids::GroupId;
 use crate::message::{Chunk, ChunkId};
-use crate::storage::{Family, Key, Op, Storage, View, key, record};
+use crate::storage::{Family, Key, Op, Storage, Urgency, View, key, record};
 
 /// How far the state has come. It is written in the same batch as the state.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -70,6 +71,27 @@ impl Keyspace {
 
     pub(super) fn put_applied(&self, applied: &Applied) -> Op {
         Op::Put(Family::Log, self.within(b"a"), record::encode(applied))
+    }
+
+    /// Deletes the replica. Its vote stays, and so does the end of its log: if the group comes back to this node,
+    /// a voter that slept through the move must not be elected on the strength of an empty log.
+    pub async fn erase(&self, last: Option<LogId>) {
+        let whole = |family| Op::DeleteRange(family, self.within(&[]), self.end());
+        let mut ops = Vec::from([Family::State, Family::Chunks, Family::Scratch].map(whole));
+        ops.push(Op::DeleteRange(Family::Log, self.within(&[]), self.within(b"v")));
+        if last > self.erased_at() {
+            ops.push(Op::Put(Family::Log, self.within(b"x"), record::encode(&last)));
+        }
+        self.storage.written(ops, Urgency::Sync).await;
+    }
+
+    pub fn erased_at(&self) -> Option<LogId> {
+        self.storage.get(Family::Log, &self.within(b"x")).and_then(|bytes| record::decode(&bytes))
+    }
+
+    /// How far the stored state has come, if there is any.
+    pub fn applied_index(&self) -> Option<u64> {
+        self.applied(&self.storage.view()).log_id.map(|id| id.index)
     }
 
     /// A key of this group, in any family.

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use futures_util::Stream;
 use openraft::storage::{IOFlushed, LogState, RaftLogStorage};
 use openraft::type_config::alias::VoteOf;
-use openraft::{EntryPayload, RaftLogReader};
+use openraft::{EntryPayload, Membership, RaftLogReader};
 use parking_lot::Mutex;
 
 use super::{Entry, Keyspace, LogId, Proposal, Types};
@@ -244,4 +244,26 @@ impl RaftLogStorage<Types> for Log {
         self.tail.lock().retain(|index| index > last.index);
         Ok(())
     }
+}
+
+/// Makes this node the only member of a stopped group, and commits whatever its log holds, followed by `payload`.
+/// It breaks Raft's rules on purpose, so the other replicas must never be heard again.
+pub async fn take_over(keys: Arc<Keyspace>, payload: Option<bytes::Bytes>) -> io::Result<()> {
+    let (node, mut log) = (keys.storage.node_id(), Log::open(keys.clone()));
+    let last = log.get_log_state().await?.last_log_id.max(keys.applied(&keys.storage.view()).log_id);
+    let term =
+        log.read_vote().await?.map_or(0, |vote| vote.leader_id.term).max(last.map_or(0, |id| id.leader_id.term)) + 1;
+    if let Some(applied) = last.filter(|_| last == keys.applied(&keys.storage.view()).log_id) {
+        log.purge(applied).await?;
+    }
+    let alone = EntryPayload::Membership(Membership::new_with_defaults(vec![[node].into()], []));
+    let payloads = [alone]
+        .into_iter()
+        .chain(payload.map(|payload| EntryPayload::Normal(Proposal { payload, chunks: Vec::new() })));
+    let entries = (last.map_or(0, |id| id.index + 1)..).zip(payloads);
+    let entries = entries.map(|(index, payload)| Entry { log_id: LogId::new(term.into(), index), payload });
+    log.save_vote(&VoteOf::<Types>::new_committed(term, node)).await?;
+    log.append(entries, IOFlushed::noop()).await?;
+    keys.storage.written(Vec::new(), Urgency::Sync).await;
+    Ok(())
 }

@@ -1,29 +1,55 @@
 //! A running node: it starts the parts in order, and stops them on a signal.
 
+mod host;
+mod joining;
+mod leases;
+mod links;
+pub mod recover;
 mod resources;
 mod shards;
+mod steward;
 
 use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::{Context, ensure};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
 
-use crate::auth::{GUEST, User};
 use crate::broker::{Broker, Budget};
-use crate::frontend::listener::Listener;
+use crate::cluster::{Cluster, Credentials};
+use crate::frontend::listener::Port;
 use crate::frontend::{amqp091, http};
+use crate::ids::Name;
 use crate::settings::Settings;
-use crate::storage::Storage;
-use crate::topology::{Command, Replica};
+use crate::storage::{Directory, Storage};
+use crate::topology::{Command, Membership, Replica};
 use shards::Shards;
 
-/// How long a shutdown waits for clients to go, and then for the shards to store what they have.
-const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
+/// How long each step of a shutdown may take.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(3);
+
+/// What the node's tasks share.
+struct Node {
+    settings: Settings,
+    budget: Budget,
+    name: Name,
+    storage: Arc<Storage>,
+    cluster: Arc<Cluster>,
+    topology: Arc<Replica>,
+    shards: Shards,
+    grants: leases::Grants,
+    /// Set once the node has registered.
+    broker: http::Started,
+    stopping: watch::Sender<bool>,
+    removed: watch::Sender<bool>,
+}
 
 /// Serves until SIGTERM or SIGINT.
 pub fn serve(settings: Settings) -> anyhow::Result<()> {
-    anyhow::ensure!(settings.peers.is_empty(), "this release runs as a single node, and takes no peers");
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().max_blocking_threads(64).build()?;
     let outcome = runtime.block_on(run(settings));
     runtime.shutdown_background();
@@ -32,61 +58,156 @@ pub fn serve(settings: Settings) -> anyhow::Result<()> {
 
 async fn run(settings: Settings) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let budget =
-        Budget::of(settings.memory_limit.map_or_else(resources::default_memory_limit, |limit| Ok(limit.0))? as usize);
-    let directory = crate::storage::Directory::open(&settings.data_dir)?;
+    let directory = Directory::open(&settings.data_dir)?;
     let (sockets, address) = (resources::spare_file_descriptors(), |port| SocketAddr::new(settings.bind, port));
-    let (amqp_address, http_address) = (address(settings.amqp_port), address(settings.http_port));
-    let amqp = Listener::bind("AMQP", amqp_address, sockets - sockets / 16)?;
+    let amqp = Port::bind("AMQP", address(settings.amqp_port))?;
+    let peers = settings
+        .cluster_secret
+        .as_ref()
+        .map(|_| Port::bind("the cluster", address(settings.cluster_port)))
+        .transpose()?;
     let started = http::Started::default();
-    tokio::spawn(http::serve(Listener::bind("HTTP", http_address, sockets / 16)?, started.clone()));
+    tokio::spawn(http::serve(Port::bind("HTTP", address(settings.http_port))?.listen(sockets / 16)?, started.clone()));
 
-    let storage = Storage::open(directory, budget.storage)?;
-    let (broker, shards) = start(settings, budget, storage.clone()).await?;
-    resources::watch_disk(storage.clone(), broker.clone());
-    let accepting = tokio::spawn(amqp091::serve(amqp, broker.clone()));
-    _ = started.set(broker.clone());
-    tracing::info!("{} serves AMQP on {amqp_address} and HTTP on {http_address}", broker.name);
-
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
-    tracing::info!("stopping");
-    accepting.abort();
-    broker.stop();
-    let clients_gone = async {
-        while broker.connections() > 0 {
-            tokio::time::sleep(Duration::from_millis(10)).await;
+    let node = Node::open(settings, directory, started, peers).await?;
+    let mut removed = node.removed.subscribe();
+    let serving = async {
+        tokio::select! {
+            failed = node.serve(amqp, sockets - sockets / 16) => return failed,
+            _ = removed.wait_for(|removed| *removed) => {}
         }
+        node.retire().await
     };
-    _ = tokio::time::timeout(SHUTDOWN_PATIENCE, clients_gone).await;
-    _ = tokio::time::timeout(SHUTDOWN_PATIENCE, shards.flush()).await;
-    storage.close().await;
-    Ok(())
+    let outcome = tokio::select! {
+        failed = serving => failed,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+    node.stop().await;
+    outcome
 }
 
-async fn start(
-    settings: Settings,
-    budget: Budget,
-    storage: Arc<Storage>,
-) -> anyhow::Result<(Arc<Broker>, Arc<Shards>)> {
-    let (topology, news) = Replica::start(storage.clone()).await?;
-    topology.group.found().await?;
-    topology.group.lead().await?;
-    let admin = settings
-        .admin_password
-        .as_ref()
-        .map(|password| (User::administrator(&settings.admin_user, password), password));
-    let first_user = admin.as_ref().map_or_else(|| User::administrator(GUEST, GUEST), |(user, _)| user.clone());
-    topology.change(Command::Found(first_user)).await?;
-    if let Some((user, password)) = admin
-        && !topology.current().users.get(&user.name).is_some_and(|known| known.password.matches(password.as_bytes()))
-    {
-        topology.change(Command::PutUser(user)).await?;
+impl Node {
+    async fn open(
+        settings: Settings,
+        directory: Directory,
+        broker: http::Started,
+        port: Option<Port>,
+    ) -> anyhow::Result<Arc<Self>> {
+        let limit = settings.memory_limit.map_or_else(resources::default_memory_limit, |limit| Ok(limit.0))?;
+        let (budget, identity) = (Budget::of(limit as usize), directory.identity());
+        ensure!(
+            port.is_none() || settings.advertise.is_some() || !settings.bind.is_unspecified(),
+            "peers cannot reach this node at {}: give its name or address with --advertise",
+            settings.bind
+        );
+        let host = settings.advertise.clone().unwrap_or_else(|| settings.bind.to_string());
+        let credentials = settings.cluster_secret.as_deref().map(Credentials::from_secret).transpose()?;
+        let (address, node_timeout) = (
+            joining::with_port(&host, settings.cluster_port),
+            Duration::from_secs(settings.node_timeout_seconds.into()),
+        );
+        let cluster = Cluster::new(identity.id, identity.cluster, settings.bind, address, credentials, node_timeout);
+        let storage = Storage::open(directory, budget.storage)?;
+        let (topology, news) =
+            Replica::start(storage.clone(), cluster.clone(), settings.replica_log_entries.into()).await?;
+        ensure!(
+            port.is_some()
+                || topology.current().nodes.len() <= 1
+                    && (identity.cluster == 0 || topology.group.raft.is_initialized().await?),
+            "the data directory belongs to a cluster: set LEVERET_CLUSTER_SECRET, or see `leveret cluster recover`"
+        );
+        let node = Arc::new(Self {
+            settings,
+            budget,
+            name: format!("leveret@{host}").into(),
+            storage,
+            cluster,
+            topology,
+            shards: Shards::default(),
+            grants: leases::Grants::default(),
+            broker,
+            stopping: watch::Sender::default(),
+            removed: watch::Sender::default(),
+        });
+        node.learn_addresses();
+        node.cluster.serve(node.clone(), port.map(Port::listen_raw).transpose()?);
+        tokio::spawn(node.clone().follow_topology(news));
+        Ok(node)
     }
-    let name = format!("leveret@{}", settings.advertise.clone().unwrap_or_else(|| settings.bind.to_string()));
-    topology.change(Command::Register { node: storage.node_id(), name: name.into() }).await?;
-    let broker = Broker::new(settings, budget, topology, storage.node_id());
-    Ok((broker.clone(), Shards::start(broker, storage, news).await?))
+
+    /// Returns only if it fails. Dropping it closes the listener.
+    async fn serve(self: &Arc<Self>, amqp: Port, sockets: usize) -> anyhow::Result<()> {
+        tokio::spawn(self.clone().tend(self.topology.group.clone()));
+        let serve = async {
+            let stay = self.enter_cluster().await?;
+            let broker =
+                Broker::new(self.settings.clone(), self.budget, self.topology.clone(), self.name.clone(), stay);
+            _ = self.broker.set(broker.clone());
+            self.shards.replanned.send_replace(());
+            resources::watch_disk(self.storage.clone(), broker.clone());
+            self.keep_leases(broker.clone());
+            tokio::spawn(self.clone().keep_links(broker.clone()));
+            self.await_serving(&broker).await?;
+
+            let (settings, listener) = (&self.settings, amqp.listen(sockets)?);
+            let [amqp, http] =
+                [settings.amqp_port, settings.http_port].map(|port| SocketAddr::new(settings.bind, port));
+            tracing::info!("{} serves AMQP on {amqp} and HTTP on {http}", self.name);
+            self.cluster.set_willing(true);
+            let ready = async {
+                self.await_caught_up().await;
+                broker.set_caught_up();
+            };
+            tokio::join!(ready, amqp091::serve(listener, broker.clone()));
+            Ok(())
+        };
+        tokio::try_join!(serve, self.host_shards()).map(drop)
+    }
+
+    /// The cluster has removed this node. One that was running waits to be stopped, since a supervisor would start
+    /// it again, and it would rejoin. One that is started on such a data directory is meant to rejoin.
+    async fn retire(&self) -> anyhow::Result<()> {
+        self.storage.directory.update(|identity| identity.removed = true)?;
+        let Some(broker) = self.broker.get() else {
+            self.storage.close().await;
+            let error = std::process::Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).exec();
+            return Err(error).context("this node was removed from its cluster: start it again to join as a new one");
+        };
+        tracing::warn!(
+            "this node has been removed from its cluster, and serves no more; a restart joins it as a new node"
+        );
+        self.cluster.set_willing(false);
+        self.cluster.lease.give_up();
+        broker.stop();
+        std::future::pending().await
+    }
+
+    async fn stop(&self) {
+        tracing::info!("stopping");
+        self.cluster.set_willing(false);
+        self.stopping.send_replace(true);
+        if let Some(broker) = self.broker.get().filter(|_| !*self.removed.borrow()) {
+            broker.stop();
+            until(|| broker.connections() == 0).await;
+            _ = timeout(SHUTDOWN_PATIENCE, self.shards.flush()).await;
+            until(|| !self.can_hand_over()).await;
+            if !self.cluster.lease.is_perpetual() && self.cluster.lease.is_valid() {
+                // Otherwise every change of the topology would wait for the lease to run out.
+                self.cluster.lease.give_up();
+                let leave = Command::Membership(Membership::End(broker.incarnation()));
+                _ = timeout(SHUTDOWN_PATIENCE / 3, self.topology.propose(&leave)).await;
+            }
+        }
+        self.storage.close().await;
+    }
+}
+
+async fn until(done: impl Fn() -> bool) {
+    let wait = async {
+        while !done() {
+            sleep(Duration::from_millis(5)).await;
+        }
+    };
+    _ = timeout(SHUTDOWN_PATIENCE, wait).await;
 }

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sysinfo::{ProcessesToUpdate, System};
 
-use crate::broker::Broker;
+use crate::broker::{Alarm, Broker};
 use crate::storage::Storage;
 
 /// For RocksDB's files and the connections between nodes.
@@ -43,7 +43,7 @@ pub fn watch_disk(storage: Arc<Storage>, broker: Arc<Broker>) {
                 true => tracing::warn!("blocking publishers: {} of disk is free, below {limit}", ByteSize(free)),
                 false => tracing::info!("unblocking publishers: {} of disk is free", ByteSize(free)),
             }
-            broker.set_alarm(low.then_some("low on disk"));
+            broker.set_alarm(Alarm::LowDisk, low);
         }
         Duration::from_millis((free.saturating_sub(limit.0) / BYTES_PER_MS).clamp(100, 1000))
     };

@@ -1,101 +1,158 @@
-//! Runs this node's shards, connects the broker to them, and tells both what changes in the topology.
+//! Runs the shards that the topology puts on this node, and tells them what changes in it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
 
-use crate::broker::Broker;
-use crate::ids::ShardId;
-use crate::journal::{Group, Keyspace, Solitary};
+use super::Node;
+use crate::cluster::Network;
+use crate::ids::{Incarnation, ShardId};
+use crate::journal::{Group, Keyspace};
 use crate::shard::{self, Handle, ShardMachine, Surroundings};
-use crate::storage::Storage;
-use crate::topology::{Applied, Change, Record, ShardKind};
+use crate::topology::{Applied, Change, Record, Removal, ShardDef, ShardKind};
 
-pub struct Shards(BTreeMap<ShardId, watch::Receiver<Option<Handle>>>);
+#[derive(Default)]
+pub struct Shards {
+    /// Those that this node leads now.
+    pub leading: watch::Sender<BTreeMap<ShardId, Handle>>,
+    /// Marks each change of nodes or shards in the topology.
+    pub replanned: watch::Sender<()>,
+    /// The number of each peer's latest link to a shard. Requests that trickle in on an earlier one are dropped.
+    pub accepted: Arc<Mutex<HashMap<(ShardId, Incarnation), u64>>>,
+}
 
 impl Shards {
-    /// Returns once every shard serves.
-    pub async fn start(
-        broker: Arc<Broker>,
-        storage: Arc<Storage>,
-        news: mpsc::UnboundedReceiver<Applied>,
-    ) -> anyhow::Result<Arc<Self>> {
-        let mut shards = BTreeMap::new();
-        for def in broker.topology.current().shards.values() {
-            let (keys, mut group) = (Keyspace::open(storage.clone(), def.id), None);
-            if def.kind != ShardKind::Transient {
-                group
-                    .insert(Group::start(keys.clone(), Box::<ShardMachine>::default(), Solitary).await?)
-                    .found()
-                    .await?;
-            }
-            let leading = shard::start(Surroundings {
-                keys,
-                group,
-                topology: broker.topology.clone(),
-                cache_bytes: broker.budget.cache,
-            });
-            tokio::spawn(keep_linked(broker.clone(), def.id, leading.clone()));
-            shards.insert(def.id, leading);
-        }
-        for leading in shards.values_mut() {
-            leading.wait_for(Option::is_some).await?;
-        }
-        let shards = Arc::new(Self(shards));
-        tokio::spawn(shards.clone().follow(broker, news));
-        Ok(shards)
-    }
-
-    fn leaders(&self) -> impl Iterator<Item = Handle> {
-        self.0.values().filter_map(|leading| leading.borrow().clone())
+    fn leaders(&self) -> Vec<Handle> {
+        self.leading.borrow().values().cloned().collect()
     }
 
     pub async fn flush(&self) {
-        futures_util::future::join_all(self.leaders().map(async |handle| handle.flush().await)).await;
-    }
-
-    async fn follow(self: Arc<Self>, broker: Arc<Broker>, mut news: mpsc::UnboundedReceiver<Applied>) {
-        // Clients have only just been let in, so what happened before concerns the shards alone.
-        while news.try_recv().is_ok() {}
-        self.leaders().for_each(|handle| handle.reconcile());
-        while let Some(applied) = news.recv().await {
-            let Applied::Changes(changes) = applied else {
-                let topology = broker.topology.current();
-                broker.close_vhosts(|vhost| !topology.vhosts.contains_key(vhost));
-                self.leaders().for_each(|handle| handle.reconcile());
-                continue;
-            };
-            // In reverse, so that the clients of a deleted vhost hear of that, and not of each queue.
-            for change in changes.iter().rev() {
-                match change {
-                    Change::Remove(Record::Vhost(vhost)) => broker.close_vhosts(|name| *name == *vhost.name),
-                    Change::Put(Record::Queue(queue)) | Change::Remove(Record::Queue(queue)) => {
-                        if let Some(handle) =
-                            self.0.get(&queue.target.shard).and_then(|leading| leading.borrow().clone())
-                        {
-                            handle.queue_changed(queue.target.queue);
-                        }
-                    }
-                    _ => {}
-                }
-            }
-        }
+        futures_util::future::join_all(self.leaders().iter().map(Handle::flush)).await;
     }
 }
 
-async fn keep_linked(broker: Arc<Broker>, shard: ShardId, mut leading: watch::Receiver<Option<Handle>>) {
-    let (link, node) = (broker.link(shard), broker.incarnation);
-    loop {
-        match leading.borrow_and_update().clone() {
-            Some(handle) => link.attach(shard, |port| {
-                handle.attach(node, port);
-                Box::new(move |request| handle.send(node, request))
-            }),
-            None => link.detach(),
+struct Hosted {
+    keys: Arc<Keyspace>,
+    group: Option<Group>,
+    /// Dropping it ends them.
+    tasks: JoinSet<()>,
+}
+
+impl Node {
+    /// Returns only if a shard cannot be started. The shards outlive it, so that they can hand over and flush.
+    pub(super) async fn host_shards(self: &Arc<Self>) -> anyhow::Result<()> {
+        tokio::spawn(self.clone().keep_hosting()).await?
+    }
+
+    async fn keep_hosting(self: Arc<Self>) -> anyhow::Result<()> {
+        let (mut replanned, mut hosted) = (self.shards.replanned.subscribe(), BTreeMap::new());
+        loop {
+            let (topology, own) = (self.topology.current(), self.cluster.node);
+            for def in topology.shards.values().filter(|def| def.is_on(own)) {
+                if !hosted.contains_key(&def.id) {
+                    hosted.insert(def.id, self.start_shard(def).await?);
+                }
+            }
+            let moved = hosted.extract_if(.., |id, _| topology.shards.get(id).is_none_or(|def| !def.is_on(own)));
+            for (id, Hosted { keys, group, mut tasks }) in moved.collect::<Vec<_>>() {
+                tasks.shutdown().await;
+                self.set_leading(id, None);
+                self.cluster.remove_group(id);
+                match group {
+                    Some(group) => group.erase().await,
+                    None => keys.erase(None).await,
+                }
+            }
+            replanned.changed().await?;
         }
-        if leading.changed().await.is_err() {
-            return link.detach();
+    }
+
+    async fn start_shard(self: &Arc<Self>, def: &ShardDef) -> anyhow::Result<Hosted> {
+        let (keys, mut tasks, mut group) = (Keyspace::open(self.storage.clone(), def.id), JoinSet::new(), None);
+        if def.kind != ShardKind::Transient {
+            let (machine, network) = (Box::<ShardMachine>::default(), Network(self.cluster.clone(), def.id));
+            let group = group
+                .insert(Group::start(keys.clone(), machine, network, self.settings.replica_log_entries.into()).await?);
+            self.cluster.add_group(group.clone());
+            if let Some(founders) = def.founders.as_ref().filter(|founders| founders[0] == self.cluster.node) {
+                group.found(founders.iter().copied().collect()).await?;
+            }
+            let tend = self.clone().tend(group.clone());
+            tasks.spawn(async move { _ = tend.await });
+        }
+        let (node, id, topology) = (self.clone(), def.id, self.topology.clone());
+        let surroundings =
+            Surroundings { keys: keys.clone(), group: group.clone(), topology, cache_bytes: self.budget.cache };
+        tasks.spawn(async move {
+            // Raft may elect this node at once, but its queues must not run by an old copy of the topology.
+            node.shards.replanned.subscribe().wait_for(|()| node.broker.get().is_some()).await.ok();
+            shard::run(surroundings, |handle| node.set_leading(id, handle)).await;
+        });
+        Ok(Hosted { keys, group, tasks })
+    }
+
+    fn set_leading(&self, shard: ShardId, handle: Option<Handle>) {
+        let term = handle.as_ref().map(Handle::term);
+        self.shards.leading.send_modify(|leading| match handle {
+            Some(handle) => _ = leading.insert(shard, handle),
+            None => _ = leading.remove(&shard),
+        });
+        self.cluster.announce(shard, term);
+    }
+
+    pub(super) async fn follow_topology(self: Arc<Self>, mut news: mpsc::UnboundedReceiver<Applied>) {
+        while let Some(applied) = news.recv().await {
+            let replanned = match &applied {
+                Applied::Changes(changes) => self.pass_on(changes),
+                Applied::Loaded => {
+                    let topology = self.topology.current();
+                    self.close_vhosts(|vhost| !topology.vhosts.contains_key(vhost));
+                    self.shards.leaders().iter().for_each(Handle::reconcile);
+                    true
+                }
+            };
+            if replanned {
+                let topology = self.topology.current();
+                self.learn_addresses();
+                self.shards.accepted.lock().retain(|(_, node), _| !topology.has_ended(*node));
+                self.shards.leaders().iter().for_each(Handle::nodes_changed);
+                self.shards.replanned.send_replace(());
+                self.removed.send_if_modified(|removed| {
+                    topology.removed.contains_key(&self.cluster.node) && !std::mem::replace(removed, true)
+                });
+            }
+        }
+    }
+
+    /// Returns whether nodes or shards have changed.
+    fn pass_on(&self, changes: &[Change]) -> bool {
+        let mut replanned = false;
+        // In reverse, so that the clients of a deleted vhost hear of that, and not of each queue.
+        for change @ (Change::Put(record) | Change::Remove(record)) in changes.iter().rev() {
+            match (change, record) {
+                (Change::Remove(_), Record::Vhost(vhost)) => self.close_vhosts(|name| *name == *vhost.name),
+                (_, Record::Queue(queue)) => {
+                    if let Some(handle) = self.shards.leading.borrow().get(&queue.target.shard) {
+                        handle.queue_changed(queue.target.queue);
+                    }
+                }
+                (_, Record::Removal(Removal { name, lost_queues: count @ 1.., lost_names, .. })) => {
+                    tracing::warn!("{name} had the only copy of {count} queues, which are now empty: {lost_names:?}");
+                }
+                (_, Record::Node(_) | Record::Shard(_)) => replanned = true,
+                _ => {}
+            }
+        }
+        replanned
+    }
+
+    fn close_vhosts(&self, deleted: impl Fn(&str) -> bool) {
+        if let Some(broker) = self.broker.get() {
+            broker.close_vhosts(deleted);
         }
     }
 }

@@ -154,7 +154,7 @@ impl Leader {
         }
         self.position.entry += 1;
         let proposal = Proposal { payload: record::encode(&Payload::Writes(self.position.clone(), journal)), chunks };
-        let applied = move |applied| match applied {
+        let applied = move |applied: Option<_>| match applied.is_some() {
             true => storage.write_then(Vec::new(), Urgency::Lazy, move || on_store.post(Input::Stored(number))),
             false => on_store.post(Input::Refused),
         };

@@ -54,15 +54,16 @@ pub struct Claim {
 pub async fn begin_load(group: Option<&Group>) -> anyhow::Result<Claim> {
     let Some(group) = group else { return Ok(Claim { term: 0, load: 1 }) };
     loop {
-        group.lead().await?;
-        match group.raft.client_write(Proposal { payload: record::encode(&Payload::Begin), chunks: Vec::new() }).await {
-            Ok(written) => {
-                group.keys.storage.written(Vec::new(), Urgency::Now).await;
-                return Ok(Claim { term: written.log_id.leader_id.term, load: written.log_id.index });
-            }
-            Err(openraft::errors::RaftError::Fatal(error)) => return Err(error.into()),
-            Err(_) => tokio::time::sleep(std::time::Duration::from_millis(20)).await,
+        let term = group.lead().await?;
+        let written = tokio::select! {
+            written = group.write(term, record::encode(&Payload::Begin)) => written,
+            () = group.deposed(term) => continue,
+        };
+        if let Ok((load, _)) = written {
+            group.keys.storage.written(Vec::new(), Urgency::Now).await;
+            return Ok(Claim { term, load });
         }
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
     }
 }
 

@@ -13,13 +13,14 @@ mod store;
 
 use std::sync::Arc;
 
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
 
 pub use machine::ShardMachine;
 use protocol::{Reply, Request};
 
 use crate::ids::{ClientId, Incarnation, QueueId};
-use crate::journal::{Group, Keyspace};
+use crate::journal::{Group, Keyspace, Term};
 use crate::mailbox::Mailbox;
 use crate::message::Chunk;
 use crate::queue::MessageId;
@@ -46,9 +47,19 @@ enum Input {
 
 /// The way to a shard's leader, for one load of it.
 #[derive(Clone)]
-pub struct Handle(Arc<Mailbox<Input>>);
+pub struct Handle(Arc<Mailbox<Input>>, Term);
+
+impl PartialEq for Handle {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
 
 impl Handle {
+    pub fn term(&self) -> Term {
+        self.1
+    }
+
     /// Starts a node's traffic afresh: its consumers lose what they hold, and must subscribe again.
     pub fn attach(&self, node: Incarnation, port: Port) {
         self.0.post(Input::Attach(node, port));
@@ -90,28 +101,25 @@ pub struct Surroundings {
     pub cache_bytes: usize,
 }
 
-/// Runs a shard until its group stops. The result has a handle whenever this node leads it.
-pub fn start(surroundings: Surroundings) -> watch::Receiver<Option<Handle>> {
-    let (leading, receiver) = watch::channel(None);
-    tokio::spawn(async move {
-        while let Ok(claim) = machine::begin_load(surroundings.group.as_ref()).await {
-            let handle = Handle(Arc::default());
-            // Before the topology is read, so that no news of it falls in between.
-            leading.send_replace(Some(handle.clone()));
-            let deposed = async {
-                match &surroundings.group {
-                    Some(group) => group.deposed(claim.term).await,
-                    None => std::future::pending().await,
-                }
-            };
-            // As a task of its own, so that a turn does not poll the watch.
-            let mut leader = tokio::spawn(leader::Leader::load(surroundings.clone(), claim, handle).await.run());
-            tokio::select! {
-                _ = &mut leader => {}
-                () = deposed => leader.abort(),
+/// Runs a shard until its group stops. `leading` gets a handle whenever this node begins to lead it.
+pub async fn run(surroundings: Surroundings, leading: impl Fn(Option<Handle>)) {
+    while let Ok(claim) = machine::begin_load(surroundings.group.as_ref()).await {
+        let handle = Handle(Arc::default(), claim.term);
+        // Before the topology is read, so that no news of it falls in between.
+        leading(Some(handle.clone()));
+        let deposed = async {
+            match &surroundings.group {
+                Some(group) => group.deposed(claim.term).await,
+                None => std::future::pending().await,
             }
-            leading.send_replace(None);
+        };
+        // As a task of its own, so that a turn does not poll the watch.
+        let mut leader = JoinSet::new();
+        leader.spawn(leader::Leader::load(surroundings.clone(), claim, handle).await.run());
+        tokio::select! {
+            _ = leader.join_next() => {}
+            () = deposed => leader.shutdown().await,
         }
-    });
-    receiver
+        leading(None);
+    }
 }

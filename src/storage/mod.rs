@@ -59,7 +59,7 @@ pub struct Storage {
     /// Lives as long as the process, so that values and snapshots can be handed around without copies.
     db: &'static DB,
     writer: Arc<writer::Writer>,
-    directory: Directory,
+    pub directory: Directory,
 }
 
 impl Storage {
@@ -74,7 +74,7 @@ impl Storage {
     }
 
     pub fn node_id(&self) -> NodeId {
-        self.directory.node_id
+        self.directory.identity().id
     }
 
     pub fn path(&self) -> &Path {

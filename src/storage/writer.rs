@@ -105,6 +105,8 @@ impl Writer {
                     Op::Put(family, key, value) => batch.put_cf(families[*family as usize], key, value),
                     Op::Delete(family, key) => batch.delete_cf(families[*family as usize], key),
                     Op::DeleteRange(family, start, end) => {
+                        // Its size is unknown, so the janitor is told that it is worth a look.
+                        self.freed[*family as usize].fetch_add(1 << 40, Relaxed);
                         batch.delete_range_cf(families[*family as usize], start, end)
                     }
                     Op::Free(family, key, bytes) => {

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::records::{Change, Draft, Record};
-use super::{Endpoint, ExchangeDef, Policy, PolicyKind, QueueDeclaration, Topology, VhostDef};
+use super::{Endpoint, ExchangeDef, Membership, Policy, PolicyKind, QueueDeclaration, Topology, VhostDef};
 use crate::auth::User;
 use crate::error::{Result, refuse};
-use crate::ids::{ClientId, Name, NodeId, QueueId};
+use crate::ids::{ClientId, Name, QueueId};
 use crate::message::Table;
 
 pub(super) const RESERVED_PREFIX: &str = "amq.";
@@ -19,39 +19,17 @@ pub(super) const DEFAULT_VHOST: &str = "/";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Command {
-    /// Creates the default vhost, the first user and the replicated shards, once.
-    Found(User),
-    /// Starts a new incarnation of a node, which ends what belonged to its last.
-    Register {
-        node: NodeId,
-        name: Name,
-    },
+    Membership(Membership),
     PutUser(User),
     PutVhost(VhostDef),
     DeleteVhost(Name),
     PutPolicy(Arc<Policy>),
-    DeletePolicy {
-        vhost: Name,
-        kind: PolicyKind,
-        name: Name,
-    },
+    DeletePolicy { vhost: Name, kind: PolicyKind, name: Name },
     DeclareExchange(ExchangeDef),
-    DeleteExchange {
-        vhost: Name,
-        name: Name,
-        if_unused: bool,
-    },
+    DeleteExchange { vhost: Name, name: Name, if_unused: bool },
     DeclareQueue(QueueDeclaration),
     DeleteQueues(Vec<QueueId>),
-    Bind {
-        bound: bool,
-        vhost: Name,
-        source: Name,
-        to: Endpoint,
-        key: Name,
-        arguments: Table,
-        client: ClientId,
-    },
+    Bind { bound: bool, vhost: Name, source: Name, to: Endpoint, key: Name, arguments: Table, client: ClientId },
 }
 
 impl Topology {
@@ -59,8 +37,7 @@ impl Topology {
     pub fn after(&self, command: Command) -> Result<(Self, Vec<Change>)> {
         let mut draft = Draft::of(self);
         match command {
-            Command::Found(user) => draft.found(user),
-            Command::Register { node, name } => draft.register(node, name),
+            Command::Membership(command) => draft.membership(command)?,
             Command::PutUser(user) => draft.put(Record::User(user.into())),
             Command::PutVhost(vhost) => draft.put_vhost(vhost),
             Command::DeleteVhost(name) => draft.delete_vhost(&name)?,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::policies::{ALTERNATE_EXCHANGE, Effective, configure};
 use crate::error::{Error, refusal};
-use crate::ids::{ClientId, Incarnation, Name, NodeId, QueueId, ShardId};
+use crate::ids::{ClientId, Name, QueueId, ShardId};
 use crate::message::Table;
 use crate::queue::Config;
 
@@ -25,6 +25,8 @@ pub(super) struct Counters {
     pub queues: u64,
     pub shards: u32,
     pub incarnations: u32,
+    /// The nodes that the cluster was formed with.
+    pub founders: u32,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -190,19 +192,4 @@ pub struct Binding {
     pub arguments: Table,
     pub source: Name,
     pub vhost: Name,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct NodeDef {
-    pub id: NodeId,
-    pub name: Name,
-    pub incarnation: Incarnation,
-    pub one_copy: ShardId,
-    pub transient: ShardId,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ShardDef {
-    pub id: ShardId,
-    pub kind: ShardKind,
 }

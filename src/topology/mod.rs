@@ -7,6 +7,7 @@ mod commands;
 mod entities;
 mod exchanges;
 mod nodes;
+mod placement;
 mod policies;
 mod queues;
 mod records;
@@ -21,6 +22,8 @@ use imbl::{OrdMap, OrdSet};
 pub use commands::Command;
 pub use entities::*;
 pub use exchanges::{Endpoint, refuse_default_exchange};
+pub use nodes::{Membership, NodeDef, Removal, Stay};
+pub use placement::ShardDef;
 pub use policies::{Effective, Policy, PolicyKind};
 pub use queues::QueueDeclaration;
 pub use records::{Change, Record};
@@ -29,7 +32,7 @@ pub use routing::{DecidedBy, Envelope, Exchange, Route};
 
 use crate::auth::User;
 use crate::error::{Result, refusal};
-use crate::ids::{ClientId, Incarnation, Name, NodeId, QueueId, ShardId};
+use crate::ids::{ClientId, Name, NodeId, QueueId, ShardId};
 
 type Map<K, V> = imbl::GenericHashMap<K, V, foldhash::fast::RandomState, imbl::shared_ptr::DefaultSharedPtr>;
 
@@ -39,10 +42,13 @@ pub struct Topology {
     pub queues: OrdMap<QueueId, Arc<QueueDef>>,
     pub users: OrdMap<Name, Arc<User>>,
     pub nodes: OrdMap<NodeId, NodeDef>,
+    pub removed: OrdMap<NodeId, Removal>,
     pub shards: OrdMap<ShardId, ShardDef>,
     /// Exclusive queues, by their owner.
     owned: OrdSet<(ClientId, QueueId)>,
     counters: Counters,
+    /// The log index of the last change.
+    index: u64,
 }
 
 #[derive(Clone)]
@@ -56,10 +62,6 @@ pub struct Vhost {
 }
 
 impl Topology {
-    pub fn is_founded(&self) -> bool {
-        !self.shards.is_empty()
-    }
-
     pub fn vhost(&self, name: &str) -> Result<&Vhost> {
         self.vhosts.get(name).ok_or_else(|| refusal!(NotAllowed, "vhost {name} not found"))
     }
@@ -69,8 +71,8 @@ impl Topology {
         queue.0 <= self.counters.queues && !self.queues.contains_key(&queue)
     }
 
-    pub fn has_ended(&self, incarnation: Incarnation) -> bool {
-        incarnation.0 <= self.counters.incarnations && self.nodes.values().all(|node| node.incarnation != incarnation)
+    pub fn newest_queue(&self) -> QueueId {
+        QueueId(self.counters.queues)
     }
 
     pub fn queues_owned_by(&self, client: ClientId) -> impl Iterator<Item = QueueId> {

@@ -54,7 +54,12 @@ impl Draft {
             (true, false) => ShardKind::Replicated,
         };
         let queue = QueueId(self.count(|counters| counters.queues += 1).queues);
-        let target = Target { shard: self.place(kind, queue, client)?, kind, max_priority: config.max_priority, queue };
+        let target = Target {
+            shard: self.place(kind, queue, client, config.client_local)?,
+            kind,
+            max_priority: config.max_priority,
+            queue,
+        };
         self.put(Record::Queue(
             QueueDef { vhost, name, target, durable, auto_delete, owner, arguments, policy }.into(),
         ));

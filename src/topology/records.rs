@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Binding, Counters, Destination, Exchange, ExchangeDef, NodeDef, Policy, QueueDef, ShardDef, Topology, Vhost,
-    VhostDef,
+    Binding, Counters, Destination, Exchange, ExchangeDef, NodeDef, Policy, QueueDef, Removal, ShardDef, Topology,
+    Vhost, VhostDef,
 };
 use crate::auth::User;
 use crate::storage::record;
@@ -17,6 +17,7 @@ use crate::storage::record;
 pub enum Record {
     Counters(Counters),
     Node(NodeDef),
+    Removal(Removal),
     Shard(ShardDef),
     User(Arc<User>),
     Vhost(Arc<VhostDef>),
@@ -37,6 +38,7 @@ impl Record {
         match self {
             Self::Counters(_) => record::encode(&0u8),
             Self::Node(node) => record::encode(&(1u8, node.id)),
+            Self::Removal(removal) => record::encode(&(1u8, removal.id, "removed")),
             Self::Shard(shard) => record::encode(&(2u8, shard.id)),
             Self::User(user) => record::encode(&(3u8, &user.name)),
             Self::Vhost(vhost) => record::encode(&(4u8, &vhost.name)),
@@ -62,6 +64,7 @@ impl Topology {
         match record {
             Record::Counters(counters) => self.counters = counters,
             Record::Node(node) => _ = self.nodes.insert(node.id, node),
+            Record::Removal(removal) => _ = self.removed.insert(removal.id, removal),
             Record::Shard(shard) => _ = self.shards.insert(shard.id, shard),
             Record::User(user) => _ = self.users.insert(user.name.clone(), user),
             Record::Vhost(def) => {
@@ -95,7 +98,7 @@ impl Topology {
 
     fn remove(&mut self, record: &Record) {
         match record {
-            Record::Counters(_) => {}
+            Record::Counters(_) | Record::Removal(_) => {}
             Record::Node(node) => _ = self.nodes.remove(&node.id),
             Record::Shard(shard) => _ = self.shards.remove(&shard.id),
             Record::User(user) => _ = self.users.remove(&user.name),

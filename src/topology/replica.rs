@@ -1,17 +1,24 @@
-//! This node's copy of the topology, kept by its Raft group.
+//! This node's copy of the topology, kept by its Raft group, and the way to change it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
-use tokio::sync::mpsc;
+use futures_util::future::join_all;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{sleep, timeout};
 
 use super::records::Change;
 use super::{Command, Topology};
+use crate::cluster::{Cluster, Network};
 use crate::error::{Result, refusal};
-use crate::ids::GroupId;
-use crate::journal::{Group, Keyspace, Machine, Proposal, Solitary};
+use crate::ids::{GroupId, Incarnation, NodeId};
+use crate::journal::{Group, Keyspace, Machine, Proposal};
 use crate::storage::{Op, Storage, record};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+const RETRY: Duration = Duration::from_millis(20);
 
 /// News for the rest of the node, sent once the new topology can be read.
 pub enum Applied {
@@ -20,62 +27,173 @@ pub enum Applied {
     Loaded,
 }
 
+#[derive(Default)]
+struct Shared {
+    current: ArcSwap<Topology>,
+    /// The log index of the last change.
+    changed: watch::Sender<u64>,
+}
+
 pub struct Replica {
-    current: Arc<ArcSwap<Topology>>,
+    shared: Arc<Shared>,
+    /// A topology that every node with a lease has applied.
+    settled: ArcSwap<(u64, Arc<Topology>)>,
     pub group: Group,
+    pub cluster: Arc<Cluster>,
 }
 
 impl Replica {
-    pub async fn start(storage: Arc<Storage>) -> anyhow::Result<(Arc<Self>, mpsc::UnboundedReceiver<Applied>)> {
-        let current = Arc::<ArcSwap<_>>::default();
+    pub async fn start(
+        storage: Arc<Storage>,
+        cluster: Arc<Cluster>,
+        entries_kept: u64,
+    ) -> anyhow::Result<(Arc<Self>, mpsc::UnboundedReceiver<Applied>)> {
+        let shared = Arc::<Shared>::default();
         // Bounded by the pace of the log: an item costs an fsync to make, and the reader never waits.
         let (news, receiver) = mpsc::unbounded_channel();
-        let machine = Box::new(TopologyMachine { current: current.clone(), news });
-        let group = Group::start(Keyspace::open(storage, GroupId::TOPOLOGY), machine, Solitary).await?;
-        Ok((Arc::new(Self { current, group }), receiver))
+        let (keys, machine) =
+            (Keyspace::open(storage, GroupId::TOPOLOGY), Box::new(TopologyMachine { shared: shared.clone(), news }));
+        let group = Group::start(keys, machine, Network(cluster.clone(), GroupId::TOPOLOGY), entries_kept).await?;
+        cluster.add_group(group.clone());
+        let replica = Arc::new(Self { shared, settled: ArcSwap::default(), group, cluster });
+        tokio::spawn(replica.clone().keep_settled());
+        Ok((replica, receiver))
     }
 
     pub fn current(&self) -> Arc<Topology> {
-        self.current.load_full()
+        self.shared.current.load_full()
     }
 
-    /// Whether a command needs the log. One that is refused or changes nothing is answered from this copy.
+    /// Marks each change.
+    pub fn watch(&self) -> watch::Receiver<u64> {
+        self.shared.changed.subscribe()
+    }
+
+    pub async fn wait_until(&self, holds: impl Fn(&Topology) -> bool) {
+        _ = self.watch().wait_for(|_| holds(&self.shared.current.load())).await;
+    }
+
+    /// Whether a command has to wait for anything. One that is refused, or whose result every node has already, is
+    /// answered from this copy.
     pub fn would_change(&self, command: &Command) -> Result<bool> {
-        Ok(!self.current.load().after(command.clone())?.1.is_empty())
+        let (current, settled) = (self.shared.current.load(), self.settled.load());
+        let changes = |topology: &Topology| topology.after(command.clone()).map(|(_, changes)| !changes.is_empty());
+        Ok(changes(&current)? || !Arc::ptr_eq(&current, &settled.1) && changes(&settled.1) != Ok(false))
     }
 
-    /// Returns once the change is durable and this node obeys it.
+    /// Returns once the change is durable, and every later publish on any node obeys it.
     pub async fn change(&self, command: Command) -> Result<()> {
-        let proposal = Proposal { payload: record::encode(&command), chunks: Vec::new() };
-        let written = self.group.raft.client_write(proposal).await;
-        record::decode(&written.map_err(|error| refusal!(InternalError, "the change was not stored: {error}"))?.data)
+        let change = async {
+            self.cluster.lease.wait().await;
+            if !self.shared.current.load().after(command.clone())?.1.is_empty() {
+                self.propose(&command).await?;
+            }
+            self.settle().await;
+            Ok(())
+        };
+        let late = |_| refusal!(InternalError, "the cluster has no majority, so the change may or may not take effect");
+        timeout(PATIENCE, change).await.map_err(late)?
+    }
+
+    /// Returns once this node has applied the command, however long that takes. Other nodes may be behind.
+    pub async fn propose(&self, command: &Command) -> Result<()> {
+        let stopped = |error| refusal!(InternalError, "the topology has stopped: {error}");
+        let payload = record::encode(command);
+        loop {
+            let (leader, term) = self.group.leader().await.map_err(stopped)?;
+            tokio::select! {
+                biased;
+                written = self.cluster.write(leader, GroupId::TOPOLOGY, term, payload.clone()) => match written {
+                    Ok((index, answer)) => {
+                        if leader != self.cluster.node {
+                            self.group.await_applied(index).await.map_err(stopped)?;
+                        }
+                        return record::decode(&answer);
+                    }
+                    Err(_) => sleep(RETRY).await,
+                },
+                // Trying twice does no harm: commands say what should be so, not what to add.
+                () = self.group.superseded(term) => {}
+            }
+        }
+    }
+
+    /// Waits until every node with a lease has applied what this node has. A lease that was granted without it
+    /// was asked for before now, so that takes one lease at most.
+    async fn settle(&self) {
+        let topology = self.current();
+        let index = self.group.applied_index().max(topology.index);
+        let others = topology.nodes.values().filter(|node| node.id != self.cluster.node);
+        let waits: Vec<_> =
+            others.filter_map(|node| Some(self.await_node(node.id, node.stay?.incarnation, index))).collect();
+        if !waits.is_empty() {
+            _ = timeout(self.cluster.lease.duration(), join_all(waits)).await;
+        }
+        self.settled.rcu(|known| if known.0 > index { known.clone() } else { Arc::new((index, topology.clone())) });
+    }
+
+    async fn await_node(&self, node: NodeId, incarnation: Incarnation, index: u64) {
+        let applied = async {
+            while self.cluster.await_applied(node, GroupId::TOPOLOGY, index).await.is_err() {
+                sleep(5 * RETRY).await;
+            }
+        };
+        tokio::select! {
+            () = applied => {}
+            () = self.wait_until(|topology| topology.has_ended(incarnation)) => {}
+        }
+    }
+
+    /// Follows the changes that other nodes make, so that a redeclare rarely has to ask.
+    async fn keep_settled(self: Arc<Self>) {
+        let mut changed = self.watch();
+        loop {
+            sleep(5 * RETRY).await;
+            if !Arc::ptr_eq(&self.current(), &self.settled.load().1) {
+                self.settle().await;
+            }
+            _ = changed.changed().await;
+        }
     }
 }
 
 struct TopologyMachine {
-    current: Arc<ArcSwap<Topology>>,
+    shared: Arc<Shared>,
     news: mpsc::UnboundedSender<Applied>,
 }
 
-impl Machine for TopologyMachine {
-    fn load(&mut self, keys: &Keyspace) {
-        let mut topology = Topology::default();
+impl TopologyMachine {
+    fn publish(&self, topology: Topology, news: Applied) {
+        let index = topology.index;
+        self.shared.current.store(topology.into());
+        self.shared.changed.send_replace(index);
+        _ = self.news.send(news);
+    }
+}
+
+impl Topology {
+    pub fn stored(keys: &Keyspace) -> Self {
+        let mut topology = Self { index: keys.applied_index().unwrap_or(0), ..Self::default() };
         keys.scan(&[], &[u8::MAX], |_, value| {
             topology.put(record::decode(value));
             true
         });
-        self.current.store(topology.into());
-        _ = self.news.send(Applied::Loaded);
+        topology
+    }
+}
+
+impl Machine for TopologyMachine {
+    fn load(&mut self, keys: &Keyspace) {
+        self.publish(Topology::stored(keys), Applied::Loaded);
     }
 
-    fn apply(&mut self, _: u64, proposal: Proposal, keys: &Keyspace, ops: &mut Vec<Op>) -> Bytes {
-        let outcome = self.current.load().after(record::decode(&proposal.payload)).map(|(topology, changes)| {
+    fn apply(&mut self, index: u64, proposal: Proposal, keys: &Keyspace, ops: &mut Vec<Op>) -> Bytes {
+        let outcome = self.shared.current.load().after(record::decode(&proposal.payload)).map(|(topology, changes)| {
             ops.extend(changes.iter().map(|change| match change {
                 Change::Put(record) => keys.put(&record.key(), record::encode(record)),
                 Change::Remove(record) => keys.delete(&record.key()),
             }));
-            self.current.store(topology.into());
-            _ = self.news.send(Applied::Changes(changes));
+            self.publish(Topology { index, ..topology }, Applied::Changes(changes));
         });
         record::encode(&outcome)
     }

@@ -110,16 +110,20 @@ impl Session<'_> {
             arguments: arguments.into(),
             client: self.shared.outbox.client,
         });
-        let existing = self.queue(&name).ok().filter(|_| self.broker().topology.would_change(&command) == Ok(false));
+        let (existed, vhost) = (self.queue(&name).is_ok(), self.shared.vhost.clone());
         self.spawn(|broker| async move {
-            if let Some(queue) = existing {
+            loop {
+                broker.change(command.clone()).await?;
+                let queue = broker.topology.current().vhost(&vhost)?.queues.get(&name).cloned();
+                let Some(queue) = queue.filter(|_| existed) else {
+                    return Ok(Completion::Queue(name, Status::default()));
+                };
                 match broker.queue_status(&queue).await {
                     // It was deleted meanwhile, so this declares it anew.
-                    Err(error) if error.code == Code::NotFound => {}
+                    Err(_) if broker.topology.current().has_deleted(queue.target.queue) => {}
                     status => return Ok(Completion::Queue(name, status?)),
                 }
             }
-            broker.change(command).await.map(|()| Completion::Queue(name, Status::default()))
         })
     }
 

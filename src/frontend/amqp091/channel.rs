@@ -3,7 +3,7 @@
 use super::codec::{Frame, Long, METHOD, Method};
 use super::connection::{Connection, Fault, decode};
 use super::content::Content;
-use crate::broker::{Consume, Flags};
+use crate::broker::{Alarm, Consume, Flags};
 use crate::error::{Result, refusal, refuse};
 use crate::queue::Outcome;
 
@@ -15,7 +15,7 @@ pub enum Waiting {
         method: (u16, u16),
         no_wait: bool,
     },
-    /// To publish.
+    /// For the end of an alarm.
     Alarm,
     /// For its session to close: at the client's wish, after an error, or with the connection.
     CloseOk,
@@ -51,7 +51,9 @@ impl Connection {
                 let method = decode(frame.payload)?;
                 let outcome = match method {
                     Method::BasicPublish { immediate: true, .. } => Err(refusal!(NotImplemented, "immediate=true")),
-                    Method::BasicPublish { .. } if self.block_if_alarmed(number) => return Ok(false),
+                    _ if self.client.broker().alarm().is_some_and(|alarm| self.block(number, &method, alarm)) => {
+                        return Ok(false);
+                    }
                     Method::BasicPublish { exchange, routing_key, mandatory, .. } => {
                         self.publish(number, exchange, routing_key, mandatory, rest)
                     }
@@ -117,14 +119,29 @@ impl Connection {
         Ok(())
     }
 
-    #[inline]
-    fn block_if_alarmed(&mut self, number: u16) -> bool {
-        let Some(reason) = self.client.broker().alarm() else { return false };
+    /// Returns whether the method has to wait for the end of the alarm.
+    #[cold]
+    fn block(&mut self, number: u16, method: &Method<'_>, alarm: Alarm) -> bool {
+        match method {
+            Method::BasicPublish { .. } => {}
+            Method::BasicAck { .. }
+            | Method::BasicNack { .. }
+            | Method::BasicReject { .. }
+            | Method::ChannelClose { .. } => return false,
+            _ if alarm == Alarm::LowDisk => return false,
+            _ => {}
+        }
         self.channels.entry(number).or_default().waiting = Some(Waiting::Alarm);
-        if !std::mem::replace(&mut self.blocked, true) && self.terms.hears_of_blocks {
-            self.send(0, Method::ConnectionBlocked { reason });
+        if matches!(method, Method::BasicPublish { .. }) {
+            self.tell_blocked(alarm);
         }
         true
+    }
+
+    pub fn tell_blocked(&mut self, alarm: Alarm) {
+        if !std::mem::replace(&mut self.blocked, true) && self.terms.hears_of_blocks {
+            self.send(0, Method::ConnectionBlocked { reason: alarm.reason() });
+        }
     }
 
     fn operate(&mut self, number: u16, method: Method<'_>) -> Result<()> {

@@ -137,6 +137,7 @@ impl Connection {
         if self.ending.is_some() {
             return;
         }
+        self.client.broker().check_lease();
         if input.len() > 4096 {
             self.client.expect(input.len());
         }

@@ -47,12 +47,16 @@ impl Connection {
             Output::Cancelled(..) => {}
             Output::Completed(channel, result) => self.completed(channel, result),
             Output::Close(error) => self.fail(error.into()),
+            Output::Blocked(alarm) => self.tell_blocked(alarm),
             Output::Unblocked => {
                 for (number, channel) in &mut self.channels {
                     self.woken
                         .extend(channel.waiting.take_if(|waiting| matches!(waiting, Waiting::Alarm)).map(|_| *number));
                 }
-                if std::mem::take(&mut self.blocked) && self.terms.hears_of_blocks {
+                if self.client.broker().alarm().is_none()
+                    && std::mem::take(&mut self.blocked)
+                    && self.terms.hears_of_blocks
+                {
                     self.send(0, Method::ConnectionUnblocked);
                 }
             }

@@ -1,5 +1,6 @@
 //! The HTTP port: probes, and the management API under RabbitMQ's paths.
 
+mod cluster;
 mod login;
 mod policies;
 mod queues;
@@ -31,6 +32,7 @@ pub type Started = Arc<OnceLock<Arc<Broker>>>;
 
 pub async fn serve(mut listener: Listener, broker: Started) {
     let api = Router::new()
+        .merge(cluster::routes())
         .merge(vhosts::routes())
         .merge(queues::routes())
         .merge(policies::routes())

@@ -39,6 +39,9 @@ struct Description {
     vhost: Name,
     r#type: &'static str,
     state: &'static str,
+    node: Option<Name>,
+    leader: Option<Name>,
+    members: Vec<Name>,
     durable: bool,
     auto_delete: bool,
     exclusive: bool,
@@ -71,7 +74,10 @@ impl From<Status> for Counts {
     }
 }
 
-fn describe(queue: &QueueDef, status: Option<Status>) -> Description {
+fn describe(broker: &Broker, queue: &QueueDef, status: Option<Status>) -> Description {
+    let (topology, shard) = (broker.topology.current(), queue.target.shard);
+    let node_name = |node| topology.nodes.get(&node).map(|node| node.name.clone());
+    let leader = broker.topology.cluster.leader_of(shard).and_then(node_name);
     let (kind, policy) = (queue.declared().kind.name(), queue.policy.as_deref());
     let declared = queue.arguments.view().iter().filter(|(name, _)| *name != b"x-queue-type");
     Description {
@@ -79,6 +85,16 @@ fn describe(queue: &QueueDef, status: Option<Status>) -> Description {
         vhost: queue.vhost.clone(),
         r#type: kind,
         state: if status.is_some() { "running" } else { "down" },
+        node: leader.clone(),
+        leader,
+        members: topology
+            .shards
+            .get(&shard)
+            .iter()
+            .flat_map(|shard| &shard.replicas)
+            .copied()
+            .filter_map(node_name)
+            .collect(),
         durable: queue.durable,
         auto_delete: queue.auto_delete,
         exclusive: queue.owner.is_some(),
@@ -98,7 +114,7 @@ async fn describe_all(broker: &Broker, mut queues: Vec<Arc<QueueDef>>) -> Vec<De
     for queues in queues.chunk_by(|a, b| a.target.shard == b.target.shard) {
         let described = futures_util::stream::iter(queues.to_vec()).map(move |queue| async move {
             let status = timeout_at(deadline, broker.queue_status(&queue)).await;
-            describe(&queue, status.ok().and_then(|status| status.ok()))
+            describe(broker, &queue, status.ok().and_then(|status| status.ok()))
         });
         shards.push(described.buffer_unordered(STATUSES_AT_ONCE).collect::<Vec<_>>());
     }
@@ -126,7 +142,7 @@ async fn show(
 }
 
 fn client(broker: &Broker) -> ClientId {
-    ClientId::of_api(broker.incarnation)
+    ClientId::of_api(broker.incarnation())
 }
 
 /// Refuses a queue that is exclusive to a connection.
