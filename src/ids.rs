@@ -23,6 +23,8 @@ ids! {
     GroupId(u32);
     /// Never reused, so a queue that is declared again under its old name is a new queue.
     QueueId(u64);
+    /// Never reused either.
+    VhostId(u64);
     /// One stay of a node in the cluster. Its connections and their claims end with it.
     Incarnation(u32);
     /// A connection: its node's incarnation, then a counter.
@@ -37,6 +39,41 @@ impl GroupId {
 
 impl QueueId {
     const PRIVATE: u64 = 1 << 63;
+    const SPOOL: u64 = 1 << 62;
+    const WAITING_ROOM: u64 = 1 << 61;
+    const DELAYS: u64 = 1 << 60;
+
+    /// The queue in which a shard keeps a vhost's delayed messages until they are due.
+    pub fn delays(vhost: VhostId) -> Self {
+        Self(vhost.0 | Self::DELAYS)
+    }
+
+    pub fn is_delays(self) -> bool {
+        self.0 >> 60 == 1
+    }
+
+    pub fn delays_of(self) -> Option<VhostId> {
+        self.is_delays().then_some(VhostId(self.0 & !Self::DELAYS))
+    }
+
+    /// The queue of what has died in this one, until it has been published on.
+    pub fn spool(self) -> Self {
+        Self(self.0 | Self::SPOOL)
+    }
+
+    pub fn is_spool(self) -> bool {
+        self.0 & (Self::PRIVATE | Self::SPOOL) == Self::SPOOL
+    }
+
+    /// The queue of the dead letters and delayed messages that this one is too full to take.
+    pub fn waiting_room(self) -> Self {
+        Self(self.0 | Self::WAITING_ROOM)
+    }
+
+    /// The queue that a spool or a waiting room belongs to. Any other is its own owner.
+    pub fn owner(self) -> Self {
+        if self.is_private() { self } else { Self(self.0 & !(Self::SPOOL | Self::WAITING_ROOM)) }
+    }
 
     /// A queue that is not in the topology, and lives as long as its one consumer. Knowing its id is the only
     /// way to reach it.

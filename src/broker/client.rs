@@ -49,7 +49,7 @@ impl Event {
 /// What an answer from a shard is for.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Purpose {
-    Flight(u64),
+    Flight(u64, ShardId),
     /// The operation that the session is waiting for.
     Session(SessionId),
     Resubscribe(ConsumerId),
@@ -102,6 +102,8 @@ pub(super) struct Shared {
     pub router: Option<Box<Router>>,
     pub outputs: VecDeque<Output>,
     pub last_consumer: u32,
+    /// Where its delayed messages go: always to one queue, so that equal delays keep their order.
+    pub delays: Option<Target>,
     /// The connection has had something that only one may hold, which ends with the node's incarnation.
     pub has_claims: bool,
     /// Window to give back to consumers, once the socket has taken what they were sent.
@@ -137,6 +139,7 @@ impl Client {
             router: None,
             outputs: VecDeque::new(),
             last_consumer: 0,
+            delays: None,
             has_claims: false,
             unsent: Vec::new(),
         };
@@ -168,11 +171,11 @@ impl Client {
 
     pub fn receive(&mut self, Event(happening): Event) {
         match happening {
-            Happening::Answer(Purpose::Flight(number), answer) => {
-                let Some(flight) = self.shared.outbox.land(number, &answer) else { return };
+            Happening::Answer(Purpose::Flight(number, shard), answer) => {
+                let Some(flight) = self.shared.outbox.land(number, shard, answer) else { return };
                 for id in flight.sessions {
                     if let Some(mut session) = self.existing(id) {
-                        session.landed(number, flight.stored);
+                        session.landed(number, &flight.refused);
                     }
                 }
             }

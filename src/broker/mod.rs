@@ -5,7 +5,9 @@
 mod admin;
 mod alarms;
 mod client;
+mod directives;
 mod fence;
+mod forward;
 mod link;
 mod outbox;
 mod packer;

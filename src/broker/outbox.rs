@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use rangemap::RangeSet;
 use smallvec::SmallVec;
 
 use super::client::{Event, Happening, Purpose};
 use super::link::Waiter;
-use super::packer::Packer;
+use super::packer::{Packer, Source};
 use super::{Broker, Link};
 use crate::ids::{ClientId, ConsumerId, SessionId, ShardId};
 use crate::mailbox::Mailbox;
@@ -41,7 +42,9 @@ impl Gathered {
 pub struct Flight {
     pub number: u64,
     pub sessions: SmallVec<[SessionId; 4]>,
-    pub stored: bool,
+    /// The places in the turn of the messages that were not stored.
+    pub refused: RangeSet<u32>,
+    sources: SmallVec<[Source; 1]>,
     bytes: usize,
     shards: u32,
 }
@@ -130,13 +133,16 @@ impl Outbox {
     pub fn flush(&mut self) {
         let Some(mut gathered) = self.gathered.take() else { return };
         let sessions = std::mem::take(&mut gathered.sessions);
-        let mut flight = Flight { number: self.next_flight, sessions, stored: true, bytes: 0, shards: 0 };
-        for (shard, append) in std::mem::take(&mut gathered.packer).finish() {
+        let (number, refused, sources) = (self.next_flight, RangeSet::new(), SmallVec::new());
+        let mut flight = Flight { number, sessions, refused, sources, bytes: 0, shards: 0 };
+        for (append, source) in std::mem::take(&mut gathered.packer).finish() {
             flight.bytes += append.chunk.size();
-            gathered.batch(shard).appends.push(append);
+            gathered.batch(source.shard).appends.push(append);
+            flight.sources.extend((!flight.sessions.is_empty()).then_some(source));
         }
-        let (client, purpose) = (self.client, Purpose::Flight(flight.number));
+        let client = self.client;
         for (shard, mut batch) in gathered.batches {
+            let purpose = Purpose::Flight(number, shard);
             let mut waiter = Waiter::Nobody;
             if !batch.appends.is_empty() {
                 (waiter, batch.urgent) = (Waiter::Client(self.mailbox.clone(), purpose), !flight.sessions.is_empty());
@@ -146,7 +152,7 @@ impl Outbox {
         }
         if flight.shards == 0 && !flight.sessions.is_empty() {
             // What was routed nowhere is confirmed like any other publish.
-            self.mailbox.post(Event(Happening::Answer(purpose, Answer::Done)));
+            self.mailbox.post(Event(Happening::Answer(Purpose::Flight(number, ShardId::default()), Answer::Done)));
             flight.shards = 1;
         }
         if flight.shards > 0 {
@@ -157,10 +163,21 @@ impl Outbox {
     }
 
     /// Takes a shard's answer for a flight, and returns the flight once all have answered.
-    pub fn land(&mut self, number: u64, answer: &Answer) -> Option<Flight> {
+    pub fn land(&mut self, number: u64, shard: ShardId, answer: Answer) -> Option<Flight> {
         let place = self.flights.binary_search_by_key(&number, |flight| flight.number).ok()?;
         let flight = &mut self.flights[place];
-        flight.stored &= *answer == Answer::Done;
+        if answer != Answer::Done {
+            let sources: Vec<_> = flight.sources.iter().filter(|source| source.shard == shard).collect();
+            let refused = match answer {
+                Answer::Refused(refused) => refused,
+                _ => (0..).zip(&sources).map(|(place, source)| (place, 0..source.count)).collect(),
+            };
+            for (place, indexes) in refused {
+                flight
+                    .refused
+                    .extend(sources.get(place as usize).into_iter().flat_map(|source| source.places(indexes.clone())));
+            }
+        }
         flight.shards -= 1;
         let flight = (flight.shards == 0).then(|| self.flights.remove(place))??;
         self.flight_bytes -= flight.bytes;

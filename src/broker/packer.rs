@@ -1,10 +1,13 @@
 //! Packs the messages of one turn into as few chunks as keep every queue's order.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use crate::ids::{QueueId, ShardId};
 use crate::message::{ChunkBuilder, Message};
+use crate::queue::{Millis, Sender};
 use crate::shard::protocol::Append;
 use crate::topology::{ShardKind, Target};
 
@@ -17,6 +20,30 @@ const COPY_BYTES: usize = 1 << 10;
 pub struct Class {
     pub persistent: bool,
     pub priority: Option<u8>,
+    pub expiration: Option<Millis>,
+    pub sender: Sender,
+}
+
+/// Which of a turn's messages an append holds. They are counted from 0, in the order in which they were added.
+#[derive(Debug)]
+pub struct Source {
+    pub shard: ShardId,
+    /// Each stretch of consecutive messages: its first index in the chunk, and its first place in the turn.
+    stretches: SmallVec<[(u32, u32); 1]>,
+    pub count: u32,
+}
+
+impl Source {
+    /// The places in the turn of the messages at these indexes.
+    pub fn places(&self, indexes: Range<u32>) -> impl Iterator<Item = Range<u32>> {
+        let stretches = &self.stretches[self.stretches.partition_point(|(index, _)| *index <= indexes.start) - 1..];
+        let ends = stretches[1..].iter().map(|(index, _)| *index).chain([self.count]);
+        stretches.iter().zip(ends).take_while(move |((index, _), _)| *index < indexes.end).map(
+            move |(&(index, place), end)| {
+                place + indexes.start.saturating_sub(index)..place + end.min(indexes.end) - index
+            },
+        )
+    }
 }
 
 /// A chunk for one set of queues of one shard.
@@ -25,6 +52,9 @@ struct Part {
     queues: SmallVec<[QueueId; 1]>,
     durable: bool,
     lane: u8,
+    expiration: Option<Millis>,
+    sender: Sender,
+    stretches: SmallVec<[(u32, u32); 1]>,
     /// One of its queues has begun a later part.
     overtaken: bool,
     builder: ChunkBuilder,
@@ -33,6 +63,14 @@ struct Part {
 impl Part {
     fn has_room(&self, size: usize) -> bool {
         self.builder.size() + size <= CHUNK_BYTES
+    }
+
+    /// Notes that the next message has this place in the turn.
+    fn continue_at(&mut self, place: u32) {
+        let index = self.builder.count();
+        if self.stretches.last().is_none_or(|(first, at)| at + (index - first) != place) {
+            self.stretches.push((index, place));
+        }
     }
 }
 
@@ -45,6 +83,8 @@ pub struct Packer {
     previous: (SmallVec<[usize; 8]>, Class),
     /// The bytes that are expected in this turn, so that the usual single chunk never has to grow.
     pub expected: usize,
+    /// The messages added so far.
+    pub count: u32,
 }
 
 impl Packer {
@@ -58,6 +98,7 @@ impl Packer {
         for &part in &self.previous.0 {
             self.parts[part].builder.push(message);
         }
+        self.count += 1;
     }
 
     fn choose_parts(&mut self, size: usize, class: Class, targets: &[Target]) {
@@ -69,11 +110,16 @@ impl Packer {
                 && self.latest_for(group, lane).is_none()
                 && group.iter().any(|target| self.latest.contains_key(&(target.queue, lane)));
             for queues in group.chunks(if interleaved && size < COPY_BYTES { 1 } else { group.len() }) {
-                let fits = |&part: &usize| self.parts[part].durable == durable && self.parts[part].has_room(size);
+                let fits = |&part: &usize| {
+                    let part = &self.parts[part];
+                    (part.durable, part.expiration, part.sender) == (durable, class.expiration, class.sender)
+                        && part.has_room(size)
+                };
                 let part = self
                     .latest_for(queues, lane)
                     .filter(fits)
-                    .unwrap_or_else(|| self.begin(queues, lane, durable, size));
+                    .unwrap_or_else(|| self.begin(queues, lane, durable, class, size));
+                self.parts[part].continue_at(self.count);
                 self.previous.0.push(part);
             }
         }
@@ -86,7 +132,7 @@ impl Packer {
         (!part.overtaken && part.queues.iter().eq(queues.iter().map(|target| &target.queue))).then_some(place)
     }
 
-    fn begin(&mut self, queues: &[Target], lane: u8, durable: bool, size: usize) -> usize {
+    fn begin(&mut self, queues: &[Target], lane: u8, durable: bool, class: Class, size: usize) -> usize {
         let place = self.parts.len();
         for target in queues {
             if let Some(earlier) = self.latest.insert((target.queue, lane), place) {
@@ -95,14 +141,28 @@ impl Packer {
         }
         let builder = ChunkBuilder::with_capacity(std::mem::take(&mut self.expected).min(CHUNK_BYTES).max(size));
         let (shard, queues) = (queues[0].shard, queues.iter().map(|target| target.queue).collect());
-        self.parts.push(Part { shard, queues, durable, lane, overtaken: false, builder });
+        let (Class { expiration, sender, .. }, stretches) = (class, SmallVec::new());
+        self.parts.push(Part {
+            shard,
+            queues,
+            durable,
+            lane,
+            expiration,
+            sender,
+            stretches,
+            overtaken: false,
+            builder,
+        });
         place
     }
 
-    pub fn finish(self) -> impl Iterator<Item = (ShardId, Append)> {
-        self.parts.into_iter().map(|Part { shard, queues, durable, lane, builder, .. }| {
-            (shard, Append { queues, priority: lane, durable, chunk: builder.finish() })
-        })
+    pub fn finish(self) -> impl Iterator<Item = (Append, Source)> {
+        self.parts.into_iter().map(
+            |Part { shard, queues, durable, lane, expiration, sender, stretches, builder, .. }| {
+                let source = Source { shard, stretches, count: builder.count() };
+                (Append { queues, priority: lane, durable, expiration, sender, chunk: builder.finish() }, source)
+            },
+        )
     }
 }
 
@@ -116,7 +176,12 @@ mod tests {
     use crate::ids::GroupId;
 
     fn target(queue: u64) -> Target {
-        Target { shard: GroupId(queue as u32 / 3), kind: ShardKind::OneCopy, max_priority: 0, queue: QueueId(queue) }
+        Target {
+            shard: GroupId(queue as u32 / 3),
+            kind: ShardKind::OneCopy,
+            priorities: Default::default(),
+            queue: QueueId(queue),
+        }
     }
 
     fn message(body: &[u8]) -> Message<'_> {
@@ -127,7 +192,7 @@ mod tests {
     fn a_fanout_makes_one_chunk_for_each_shard() {
         let (mut packer, targets) = (Packer::default(), Vec::from_iter((0..6).map(target)));
         (0..100).for_each(|_| packer.add(&message(b"x"), Class::default(), &targets, false));
-        let chunks: Vec<_> = packer.finish().map(|(_, append)| (append.queues.len(), append.chunk.count())).collect();
+        let chunks: Vec<_> = packer.finish().map(|(append, _)| (append.queues.len(), append.chunk.count())).collect();
         assert_eq!(chunks, [(3, 100), (3, 100)]);
     }
 
@@ -144,10 +209,14 @@ mod tests {
                 }
                 let (body, persistent) =
                     (vec![number; *[1, 2000, 100_000].choose(&mut random).unwrap()], random.random_bool(0.9));
-                packer.add(&message(&body), Class { persistent, priority: None }, &targets, same);
+                packer.add(&message(&body), Class { persistent, ..Class::default() }, &targets, same);
                 targets.iter().for_each(|target| expected.entry(target.queue).or_default().push((number, persistent)));
             }
-            for (_, append) in packer.finish() {
+            for (append, source) in packer.finish() {
+                let start = random.random_range(0..source.count);
+                let indexes = start..random.random_range(start..source.count) + 1;
+                let numbers = append.chunk.messages(indexes.clone()).map(|each| u32::from(each.body[0]));
+                assert_eq!(Vec::from_iter(source.places(indexes).flatten()), Vec::from_iter(numbers));
                 for queue in append.queues {
                     found
                         .entry(queue)

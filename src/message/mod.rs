@@ -1,11 +1,13 @@
 //! Messages as they are stored and passed around: encoded, and read in place.
 
 mod chunk;
+mod death;
 mod properties;
 mod table;
 mod wire;
 
 pub use chunk::{Chunk, ChunkBuilder, ChunkId};
+pub use death::{Death, Reason, cycle};
 pub use properties::{Properties, Property};
 pub use table::{Field, Table, TableBuilder, TableRef};
 pub use wire::{Malformed, Reader, put_long, put_short};
@@ -22,7 +24,17 @@ pub struct Message<'a> {
     pub body: &'a [u8],
 }
 
-impl Message<'_> {
+impl<'a> Message<'a> {
+    /// For a message that the broker has accepted, and so has checked.
+    pub fn read_properties(&self) -> Properties<'a> {
+        Properties::parse(self.properties).expect("the properties were checked at the publish")
+    }
+
+    /// The properties of an accepted message, with some of them set or removed.
+    pub fn properties_with(&self, changes: &[(Property, Option<&[u8]>)]) -> Vec<u8> {
+        Properties::rewrite(self.properties, changes).expect("the properties were checked at the publish")
+    }
+
     /// The bytes that the message takes in a chunk.
     pub fn stored_size(&self) -> usize {
         chunk::OVERHEAD + self.exchange.len() + self.routing_key.len() + self.properties.len() + self.body.len()

@@ -36,6 +36,15 @@ impl<'a> Field<'a> {
         Self { tag: b'S', value: text }
     }
 
+    pub fn table(table: TableRef<'a>) -> Self {
+        Self { tag: b'F', value: table.0 }
+    }
+
+    /// The encoded value, whatever its type.
+    pub fn value(self) -> &'a [u8] {
+        self.value
+    }
+
     #[inline]
     fn read(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         let tag = reader.u8()?;
@@ -188,6 +197,10 @@ impl<'a> TableRef<'a> {
         self.iter().find_map(|(key, field)| (key == name.as_ref()).then_some(field))
     }
 
+    pub fn without(self, names: &[&str]) -> TableBuilder {
+        self.iter().filter(|(key, _)| !names.iter().any(|name| name.as_bytes() == *key)).collect()
+    }
+
     /// A copy with its entries in order, so that tables that differ only in order compare equal.
     pub fn sorted(self) -> Table {
         let mut entries: Vec<_> = self.iter().collect();
@@ -239,7 +252,21 @@ impl TableBuilder {
     }
 
     pub fn table(self, name: &str, table: &Table) -> Self {
-        self.field(name, Field { tag: b'F', value: &table.0 })
+        self.field(name, Field::table(table.view()))
+    }
+
+    pub fn array<'a>(self, name: &str, items: impl IntoIterator<Item = Field<'a>>) -> Self {
+        let mut value = Vec::new();
+        items.into_iter().for_each(|item| item.write(&mut value));
+        self.field(name, Field { tag: b'A', value: &value })
+    }
+
+    pub fn timestamp(self, name: &str, seconds: u64) -> Self {
+        self.field(name, Field { tag: b'T', value: &seconds.to_be_bytes() })
+    }
+
+    pub fn view(&self) -> TableRef<'_> {
+        TableRef(&self.0)
     }
 
     pub fn finish(self) -> Table {

@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 
 use super::Node;
 use crate::cluster::Network;
-use crate::ids::{Incarnation, ShardId};
+use crate::ids::{Incarnation, QueueId, ShardId};
 use crate::journal::{Group, Keyspace};
 use crate::shard::{self, Handle, ShardMachine, Surroundings};
 use crate::topology::{Applied, Change, Record, Removal, ShardDef, ShardKind};
@@ -85,8 +85,15 @@ impl Node {
             tasks.spawn(async move { _ = tend.await });
         }
         let (node, id, topology) = (self.clone(), def.id, self.topology.clone());
-        let surroundings =
-            Surroundings { keys: keys.clone(), group: group.clone(), topology, cache_bytes: self.budget.cache };
+        let forwarding = self.clone();
+        let forward = Arc::new(move |spool| forwarding.broker.get().expect("shards wait for it").forward(spool));
+        let surroundings = Surroundings {
+            keys: keys.clone(),
+            group: group.clone(),
+            topology,
+            cache_bytes: self.budget.cache,
+            forward,
+        };
         tasks.spawn(async move {
             // Raft may elect this node at once, but its queues must not run by an old copy of the topology.
             node.shards.replanned.subscribe().wait_for(|()| node.broker.get().is_some()).await.ok();
@@ -134,7 +141,10 @@ impl Node {
         // In reverse, so that the clients of a deleted vhost hear of that, and not of each queue.
         for change @ (Change::Put(record) | Change::Remove(record)) in changes.iter().rev() {
             match (change, record) {
-                (Change::Remove(_), Record::Vhost(vhost)) => self.close_vhosts(|name| *name == *vhost.name),
+                (Change::Remove(_), Record::Vhost(vhost)) => {
+                    self.close_vhosts(|name| *name == *vhost.name);
+                    self.shards.leaders().iter().for_each(|handle| handle.queue_changed(QueueId::delays(vhost.id)));
+                }
                 (_, Record::Queue(queue)) => {
                     if let Some(handle) = self.shards.leading.borrow().get(&queue.target.shard) {
                         handle.queue_changed(queue.target.queue);

@@ -37,7 +37,7 @@ const COMPARED: [&str; 24] = [
 ];
 
 /// Ten years, as in RabbitMQ.
-const MAX_EXPIRY: Millis = 315_360_000_000;
+pub const MAX_EXPIRY: Millis = 315_360_000_000;
 const MAX_CACHE_SIZE: u64 = 1_000_000;
 
 /// The errors of these checks are RabbitMQ's, which are Erlang terms.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Millis;
+use super::{Millis, Tally};
 use crate::ids::Name;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,9 +54,31 @@ impl Retry {
         [("disabled", Self::Disabled), ("all", Self::All), ("failed", Self::Failed), ("returned", Self::Returned)];
 }
 
+/// How the priorities of messages map to a queue's lanes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Priorities {
+    #[default]
+    Ignored,
+    UpTo(u8),
+    /// Normal and high, as in a quorum queue of RabbitMQ.
+    TwoLevels,
+}
+
+impl Priorities {
+    #[inline]
+    pub fn lane(self, priority: u8) -> u8 {
+        match self {
+            Self::Ignored => 0,
+            Self::UpTo(max) => priority.min(max),
+            Self::TwoLevels => (priority > 4).into(),
+        }
+    }
+}
+
 /// Most fields are named after their argument.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Config {
+    pub name: Name,
     pub kind: QueueType,
     /// A durable queue is replicated unless it asks for this.
     pub one_copy: bool,
@@ -84,4 +106,34 @@ pub struct Config {
     pub deduplication_header: Option<Name>,
     pub cache_size: Option<u64>,
     pub cache_ttl: Option<Millis>,
+}
+
+impl Config {
+    pub fn priorities(&self) -> Priorities {
+        match (self.max_priority, self.kind) {
+            (0, QueueType::Classic) => Priorities::Ignored,
+            (0, QueueType::Quorum) => Priorities::TwoLevels,
+            (max, _) => Priorities::UpTo(max),
+        }
+    }
+
+    pub(super) fn limit(&self) -> Tally {
+        Tally { messages: self.max_length.unwrap_or(u64::MAX), body_bytes: self.max_length_bytes.unwrap_or(u64::MAX) }
+    }
+
+    pub(super) fn shows_delivery_count(&self) -> bool {
+        self.kind == QueueType::Quorum || self.delivery_limit.is_some()
+    }
+
+    pub(super) fn counts_returns(&self) -> bool {
+        self.shows_delivery_count() || self.retry != Retry::Disabled
+    }
+
+    /// How long a returned message waits. `failures` includes this return, if it `failed`.
+    pub(super) fn back_off(&self, failed: bool, failures: u32) -> Option<Millis> {
+        let applies =
+            matches!((self.retry, failed), (Retry::All, _) | (Retry::Failed, true) | (Retry::Returned, false));
+        let delay = self.retry_min.saturating_mul(failures.max(1).into()).min(self.retry_max.unwrap_or(self.retry_min));
+        (applies && delay > 0).then_some(delay)
+    }
 }

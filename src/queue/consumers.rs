@@ -9,7 +9,7 @@ use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{Effect, MessageId, Notice, overlap};
+use super::{Effect, MessageId, Millis, Notice, overlap};
 use crate::ids::ConsumerId;
 
 /// The bytes that may be on their way to a consumer's socket. One that stops reading pins no more than this.
@@ -21,6 +21,8 @@ pub struct Subscription {
     pub prefetch: u16,
     pub priority: i64,
     pub exclusive: bool,
+    /// Takes the place of the queue's consumer timeout. `Millis::MAX` is never.
+    pub timeout: Option<Millis>,
     /// Starts as after [`Flow::Ask`].
     pub asks: bool,
 }
@@ -68,6 +70,7 @@ struct Consumer {
     subscribed: Option<Rank>,
     priority: i64,
     prefetch: u32,
+    timeout: Option<Millis>,
     gate: Gate,
     held: RangeSet<MessageId>,
     held_count: u32,
@@ -93,6 +96,7 @@ pub(super) struct Turn {
     pub consumer: ConsumerId,
     pub messages: u32,
     pub bytes: u32,
+    pub timeout: Option<Millis>,
     pub asks: bool,
 }
 
@@ -128,10 +132,30 @@ impl Consumers {
         self.offered
     }
 
+    pub fn is_subscribed(&self, id: ConsumerId) -> bool {
+        self.all.get(&id).is_some_and(|known| known.subscribed.is_some())
+    }
+
+    pub fn holding(&self, ids: &Range<MessageId>) -> BTreeSet<ConsumerId> {
+        self.all.iter().filter(|(_, consumer)| consumer.held.overlaps(ids)).map(|(id, _)| *id).collect()
+    }
+
+    /// How many messages of this size consumers are sure to take now, counted no further than `enough`.
+    pub fn demand(&self, size: u64, enough: u64) -> u64 {
+        let mut demand = 0;
+        for consumer in self.rotation.values().map(|id| &self.all[id]).filter(|each| each.gate != Gate::Asking) {
+            demand += u64::from(WINDOW_BYTES - consumer.unsent_bytes).div_ceil(size).min(consumer.room().into());
+            if demand >= enough {
+                break;
+            }
+        }
+        demand
+    }
+
     /// Registers a consumer, unless it is registered already. It gets nothing until it is [opened](Self::open).
     pub fn subscribe(&mut self, claim: Claim, single: bool) -> Result<(), InUse> {
         let Claim { consumer: id, priority, exclusive } = claim;
-        if self.all.get(&id).is_some_and(|known| known.subscribed.is_some()) {
+        if self.is_subscribed(id) {
             return Ok(());
         }
         if self.exclusive || exclusive && (single || self.count() > 0) {
@@ -150,9 +174,10 @@ impl Consumers {
         Ok(())
     }
 
-    pub fn open(&mut self, id: ConsumerId, Subscription { prefetch, asks, .. }: Subscription) {
+    pub fn open(&mut self, id: ConsumerId, Subscription { prefetch, asks, timeout, .. }: Subscription) {
         self.update(id, |consumer| {
             if consumer.subscribed.is_some() {
+                consumer.timeout = timeout;
                 (consumer.prefetch, consumer.gate) = (prefetch.into(), if asks { Gate::Asking } else { Gate::Free });
             }
         });
@@ -219,7 +244,13 @@ impl Consumers {
         let (_, id) = self.rotation.first_key_value()?;
         let consumer = &self.all[id];
         let bytes = WINDOW_BYTES.saturating_sub(consumer.unsent_bytes);
-        Some(Turn { consumer: *id, messages: consumer.room(), bytes, asks: consumer.gate == Gate::Asking })
+        Some(Turn {
+            consumer: *id,
+            messages: consumer.room(),
+            bytes,
+            timeout: consumer.timeout,
+            asks: consumer.gate == Gate::Asking,
+        })
     }
 
     pub fn offer(&mut self, id: ConsumerId, messages: u32, effects: &mut Vec<Effect>) {

@@ -3,25 +3,62 @@
 use std::ops::Range;
 
 use super::consumers::Turn;
-use super::lane::{Lane, priority_of};
-use super::{Context, Delivery, Effect, Medium, Notice, Queue, run_at};
-use crate::message::Chunk;
+use super::death::Step;
+use super::expiry::lower;
+use super::lane::{Lane, first_id, priority_of};
+use super::{Context, Delivery, Effect, MessageId, Notice, Priorities, Queue, run_at};
+use crate::message::{Chunk, Message, Property};
 
 /// Consumers take strict turns, message by message, until the backlog is this many times their number. Beyond
 /// that each takes a slice, which is as fair and far cheaper.
 const TURNS_PER_BACKLOG: u64 = 16;
+/// With two levels of priority, every third message is the oldest of either level, so that neither starves.
+const TURNS_PER_ROUND: u64 = 3;
+/// A queue that is catching up pauses while this many of its writes are under way.
+const MAX_WRITES_BEHIND: u32 = 4;
+const DELIVERY_COUNT: &str = "x-delivery-count";
 
 impl Queue {
-    /// Does whatever the changes since the last call have made possible.
+    /// Does whatever time, and the changes since the last call, have made possible, up to a bound. If that leaves
+    /// work, [`Self::alarm`] is due.
     pub fn dispatch(&mut self, context: &mut Context) {
-        self.take_turns(context);
-        self.consumers.drain_grants(self.ready_tally.messages <= self.consumers.offered(), &mut context.effects);
-        // A consumer whose grant has just ended may be due another offer.
-        self.take_turns(context);
+        let paused = self.behind && self.unsaved.receipts >= MAX_WRITES_BEHIND;
+        let mut step = if paused { Step::spent() } else { Step::default() };
+        self.time_out(context);
+        self.end_back_offs(context.now);
+        self.forget_old_keys(context);
+        self.bury_dying(&mut step, context);
+        self.expire(&mut step, context);
+        let blocked = self.serve(context);
+        if !blocked {
+            self.timers.round += 1;
+            self.expire(&mut step, context);
+        }
+        self.drop_head(blocked, &mut step, context);
+        if step.has_worked() {
+            self.serve(context);
+            step.finish(context);
+        }
+        self.behind = step.cut_short;
+        self.expire_if_unused(context);
         self.page(context);
     }
 
-    fn take_turns(&mut self, context: &mut Context) {
+    /// Whether a consumer could take a message, but for a write that is under way.
+    pub fn is_stalled(&self) -> bool {
+        self.lanes.iter().any(Lane::is_stalled)
+    }
+
+    /// Returns whether a consumer is about to take more: once the disk is done, or once it has answered an offer.
+    fn serve(&mut self, context: &mut Context) -> bool {
+        self.take_turns(context);
+        self.consumers.drain_grants(self.ready_tally.messages <= self.consumers.offered(), &mut context.effects);
+        // A consumer whose grant has just ended may be due another offer.
+        !self.take_turns(context) || self.consumers.offered() > 0
+    }
+
+    /// Returns false if the first message has to wait.
+    fn take_turns(&mut self, context: &mut Context) -> bool {
         while self.ready_tally.messages > self.consumers.offered()
             && let Some(turn) = self.consumers.next_turn()
         {
@@ -34,31 +71,66 @@ impl Queue {
             if turn.asks {
                 self.consumers.offer(turn.consumer, turn.messages, &mut context.effects);
             } else if !self.deliver(turn, context) {
-                break;
+                return false;
             }
+        }
+        true
+    }
+
+    /// The messages at the head of the queue, as far as they are of one run.
+    pub(super) fn next_in_line(&mut self, context: &Context) -> Option<Range<MessageId>> {
+        let high = self.first_ready(0, context)?;
+        if self.config.priorities() != Priorities::TwoLevels || priority_of(high.start) == 0 {
+            return Some(high);
+        }
+        let Some(normal) = self.first_ready(first_id(0), context) else { return Some(high) };
+        let at_most = |ids: Range<MessageId>, count: u64| Some(ids.start..ids.end.min(ids.start + count));
+        if self.is_returned(high.start) || self.is_returned(normal.start) {
+            return at_most(if self.is_returned(high.start) { high } else { normal }, 1);
+        }
+        match TURNS_PER_ROUND - 1 - self.turns % TURNS_PER_ROUND {
+            0 => {
+                let mut age = |ids: &Range<MessageId>| run_at(&mut self.runs, ids.start).map(|run| run.record.chunk);
+                at_most(if age(&high) < age(&normal) { high } else { normal }, 1)
+            }
+            left => at_most(high, left),
         }
     }
 
-    /// Whether a consumer could take a message, but for a write that is under way.
-    pub fn is_stalled(&self) -> bool {
-        self.lanes.iter().any(Lane::is_stalled)
+    fn is_returned(&mut self, id: MessageId) -> bool {
+        id < self.lane_for(priority_of(id)).delivered
     }
 
-    /// Returns false if the first message has to wait for the disk.
+    pub(super) fn count_turns(&mut self, ids: &Range<MessageId>) {
+        self.turns += ids.end.saturating_sub(ids.start.max(self.lane_for(priority_of(ids.start)).delivered));
+    }
+
+    /// Returns false if the first message has to wait for the disk, or to be expired.
     fn deliver(&mut self, turn: Turn, context: &mut Context) -> bool {
-        let ready = self.ready.first().expect("ready messages have ids").clone();
-        let first = ready.start;
-        let run = run_at(&mut self.runs, first);
+        let mut ids = self.next_in_line(context).expect("ready messages have ids");
+        let first = ids.start;
+        let run = run_at(&mut self.runs, first).expect("the run was just found");
+        if self.timers.has_expired(run, context.now) {
+            return false;
+        }
+        let returns = run.returns(&mut ids);
+        if returns.not_before > context.now && run.record.deadline.is_none_or(|deadline| deadline > context.now) {
+            // Its back-off began under an earlier leader.
+            self.fetch_sizes(first, context);
+            self.take_ready(&ids, context);
+            self.back_off(ids, returns.not_before);
+            return true;
+        }
         let lane = self.lanes.iter_mut().find(|lane| lane.priority() == priority_of(first)).expect("ids have lanes");
-        let mut end = ready.end.min(first + u64::from(turn.messages));
-        if run.as_ref().is_some_and(|run| run.medium == Medium::Journal) {
+        let (durable, mut end) = (run.is_durable(), ids.end.min(first + u64::from(turn.messages)));
+        if durable {
             end = end.min(lane.cleared_from(first, context.sole_voter));
             if end <= first && lane.stall(first) {
                 self.unsaved.touch_record();
             }
             self.unsaved.urgent |= end <= first;
         }
-        let Some((chunk, run)) = run.and_then(|run| Some((run.chunk()?.clone(), run))) else {
+        let Some(mut chunk) = run.chunk().cloned() else {
             self.cache.miss();
             return false;
         };
@@ -66,24 +138,30 @@ impl Queue {
             return false;
         }
         let redelivered = first < lane.delivered;
-        end = end.min(run.end()).min(if redelivered { lane.delivered } else { end });
-        let indexes = fit(&chunk, run.indexes(&(first..end)), turn.bytes);
+        end = end.min(if redelivered { lane.delivered } else { end });
+        let mut indexes = fit(&chunk, run.indexes(&(first..end)), turn.bytes);
         let ids = first..first + indexes.len() as u64;
+        if returns.count > 0 && self.config.shows_delivery_count() {
+            chunk = with_delivery_count(&chunk, indexes, returns.count);
+            indexes = 0..chunk.count();
+        }
         let bytes = chunk.stored_bytes(indexes.clone());
 
+        self.turns += if redelivered { 0 } else { indexes.len() as u64 };
         lane.delivered = lane.delivered.max(ids.end);
-        let durable = run.medium == Medium::Journal;
         if durable && lane.run_ahead_of(lane.delivered) {
             self.unsaved.touch_record();
             // Newer messages take the mark along in their own entry. Older ones would soon wait for it.
             self.unsaved.urgent |= run.written;
         }
         let committed = durable && lane.is_committed(ids.end);
-        run.held += indexes.len() as u32;
+        let exhausted = run.record.live.messages == u64::from(run.out) + indexes.len() as u64;
+        self.take_ready(&ids, context);
         self.held += indexes.len() as u64;
-        self.ready_tally -= run.tally(&ids);
-        let exhausted = run.record.live.messages == u64::from(run.held);
-        self.ready.remove(ids.clone());
+        if let Some(timeout) = turn.timeout.or(self.config.consumer_timeout).filter(|timeout| *timeout != u64::MAX) {
+            self.timers.timeouts.insert(ids.clone(), (context.now + timeout + 1, turn.consumer));
+            lower(&mut self.timers.next_timeout, context.now + timeout + 1);
+        }
         self.consumers.hand(turn.consumer, ids, bytes);
         self.cache.consumed(bytes);
         if exhausted && self.cache.is_full(0, context) {
@@ -102,4 +180,14 @@ fn fit(chunk: &Chunk, mut indexes: Range<u32>, bytes: u32) -> Range<u32> {
         indexes.end -= indexes.len() as u32 / 2;
     }
     indexes
+}
+
+fn with_delivery_count(chunk: &Chunk, indexes: Range<u32>, count: u32) -> Chunk {
+    let mut counted = crate::message::ChunkBuilder::default();
+    for message in chunk.messages(indexes) {
+        let headers = message.read_properties().headers.without(&[DELIVERY_COUNT]).int(DELIVERY_COUNT, count.into());
+        let properties = &message.properties_with(&[(Property::Headers, Some(headers.view().entries()))]);
+        counted.push(&Message { properties, ..message });
+    }
+    counted.finish()
 }

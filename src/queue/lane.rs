@@ -26,6 +26,8 @@ pub(super) struct Lane {
     pub next: MessageId,
     /// Messages below this id have been delivered before.
     pub delivered: MessageId,
+    /// Messages below this id may have been delivered by an earlier leader.
+    pub inherited: MessageId,
     mark: MessageId,
     /// How far the mark runs ahead: about a second of deliveries at most.
     lead: u64,
@@ -41,9 +43,13 @@ pub(super) fn priority_of(id: MessageId) -> u8 {
     !(id >> SEQUENCE_BITS) as u8
 }
 
+pub(super) fn first_id(priority: u8) -> MessageId {
+    MessageId::from(!priority) << SEQUENCE_BITS
+}
+
 impl Lane {
     pub fn new(priority: u8) -> Self {
-        let start = MessageId::from(!priority) << SEQUENCE_BITS;
+        let start = first_id(priority);
         Self::load(&LaneRecord { head: start, next: start, mark: start })
     }
 
@@ -52,6 +58,7 @@ impl Lane {
         Self {
             next,
             delivered: mark,
+            inherited: mark,
             mark,
             lead: MIN_LEAD,
             delivered_at_tick: mark,
@@ -67,7 +74,7 @@ impl Lane {
     }
 
     pub fn ids(&self) -> Range<MessageId> {
-        self.next >> SEQUENCE_BITS << SEQUENCE_BITS..self.next
+        first_id(self.priority())..self.next
     }
 
     pub fn extend(&mut self, count: u32) -> Range<MessageId> {

@@ -1,4 +1,4 @@
-//! A queue, as a pure state machine: it knows nothing of sockets, disks or clocks.
+//! A queue, as a pure state machine: the time, and what it has stored, come with each call in a [`Context`].
 //!
 //! The shard changes it through its methods, calls [`Queue::dispatch`], and carries out the [`Effect`]s. It
 //! journals what [`Queue::take_changes`] hands over, and reports back as each [`Receipt`] makes progress.
@@ -6,33 +6,46 @@
 //! Messages are never handled singly. They have consecutive ids, lie in [`run::Run`]s, and move between "ready"
 //! and "held by a consumer" as ranges of ids.
 
+mod admission;
 mod arguments;
 mod config;
 mod consumers;
+mod death;
+mod deduplication;
+mod disk;
 mod dispatch;
+mod expiry;
 mod lane;
 mod paging;
 mod records;
 mod run;
+mod settle;
+mod tally;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-pub use arguments::{ConsumerArguments, check_equivalent, parse_expiration};
-pub use config::{Config, Overflow, QueueType, Retry};
+pub use admission::{Admission, Arrival, Sender};
+pub use arguments::{ConsumerArguments, MAX_EXPIRY, check_equivalent, parse_expiration};
+pub use config::{Config, Overflow, Priorities, QueueType, Retry};
 use consumers::{Claim, Consumers};
 pub use consumers::{Flow, InUse, Subscription, WINDOW_BYTES};
+pub use deduplication::Seen;
+pub use disk::Disk;
+pub use expiry::Deadline;
 use lane::Lane;
 pub use records::{Change, QueueRecord, Receipt};
 use run::Run;
 pub use run::{Medium, RunRecord};
+pub use settle::Outcome;
+use tally::Tally;
 
-use crate::ids::ConsumerId;
-use crate::message::{Chunk, ChunkId};
+use crate::ids::{ConsumerId, QueueId, VhostId};
+use crate::message::{Chunk, ChunkId, Reason};
 
 /// A lane in the top byte and a sequence number below it, so that ids sort in the order of delivery.
 pub type MessageId = u64;
@@ -44,8 +57,10 @@ pub type Millis = u64;
 const SHARED_CHUNK_BYTES: usize = 16 << 10;
 
 /// What the shard tells a queue about its surroundings, and collects from it.
-#[derive(Debug, Default)]
 pub struct Context {
+    pub now: Millis,
+    pub disk: Box<dyn Disk>,
+    pub last_chunk: ChunkId,
     /// The shard stores durable queues.
     pub has_journal: bool,
     /// With one voter no other leader can exist, so a message may be delivered before it is on disk.
@@ -55,11 +70,31 @@ pub struct Context {
     pub effects: Vec<Effect>,
 }
 
+impl Context {
+    pub fn new(disk: Box<dyn Disk>, has_journal: bool, load: u64) -> Self {
+        let (last_chunk, effects) = (ChunkId { load, number: 0 }, Vec::new());
+        Self { now: 0, disk, last_chunk, has_journal, sole_voter: false, short_of_memory: false, effects }
+    }
+
+    pub fn new_chunk_id(&mut self) -> ChunkId {
+        self.last_chunk.number += 1;
+        self.last_chunk
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Effect {
     Notify(ConsumerId, Notice),
-    /// Answer with [`Queue::runs_loaded`], before anything else changes the queue.
-    LoadRuns(Range<MessageId>),
+    /// Dead letters for the queue's spool. They must be journalled together with the queue's own changes.
+    Forward(Arrival),
+    /// Messages for the queue's waiting room.
+    Wait(Arrival),
+    /// `x-expires` has run out.
+    Unused,
+    TimedOut {
+        consumer: ConsumerId,
+        last: bool,
+    },
     /// Answer each with [`Queue::chunk_loaded`], at any later time.
     LoadChunks(Vec<(MessageId, Medium, ChunkId)>),
 }
@@ -87,53 +122,42 @@ pub struct Delivery {
     pub remaining: u32,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Outcome {
-    Ack,
-    Requeue,
-    Reject,
-}
-
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
     pub ready: u64,
+    pub ready_bytes: u64,
     pub unacknowledged: u64,
+    /// Returned messages that are waiting to be retried.
+    pub backing_off: u64,
     pub consumers: u32,
+    pub dead_letters: DeadLetters,
 }
 
-/// Messages to append, all alike in what the queue needs to know of them.
-#[derive(Debug, Clone)]
-pub struct Arrival {
-    pub chunk: Chunk,
-    pub id: ChunkId,
-    pub priority: u8,
-    pub durable: bool,
-    /// Other queues of the shard get the same chunk.
-    pub shared: bool,
-}
-
+/// The shard counts these. `dropped` and `cyclic` start at zero under each leader.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Tally {
-    messages: u64,
-    body_bytes: u64,
+pub struct DeadLetters {
+    /// Dead letters from the queue that have not been published on yet.
+    pub held: u64,
+    /// Those that were routed nowhere.
+    pub dropped: u64,
+    /// Those that would have gone round for ever.
+    pub cyclic: u64,
+    /// Dead letters and delayed messages for the queue, which wait because it is full.
+    pub waiting: u64,
 }
 
-impl std::ops::AddAssign for Tally {
-    fn add_assign(&mut self, other: Self) {
-        self.messages += other.messages;
-        self.body_bytes += other.body_bytes;
-    }
-}
-
-impl std::ops::SubAssign for Tally {
-    fn sub_assign(&mut self, other: Self) {
-        self.messages -= other.messages;
-        self.body_bytes -= other.body_bytes;
-    }
+/// What a spool knows of the queue that it serves, which may be deleted before the spool is empty.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    pub vhost: VhostId,
+    /// The queue gives its dead letters a routing key, so `CC` no longer applies.
+    pub replaces_key: bool,
 }
 
 #[derive(Debug, Default)]
 pub struct Queue {
+    id: QueueId,
+    pub origin: Option<Origin>,
     config: Config,
     /// The runs that are in memory, by the id after their last. The others are on disk.
     runs: BTreeMap<MessageId, Run>,
@@ -145,6 +169,14 @@ pub struct Queue {
     consumers: Consumers,
     ready_tally: Tally,
     held: u64,
+    backing_off: settle::BackingOff,
+    dying: VecDeque<(Range<MessageId>, Reason)>,
+    /// The last step left work undone.
+    behind: bool,
+    /// The messages that have left the head for the first time.
+    turns: u64,
+    timers: expiry::Timers,
+    window: Option<Box<deduplication::Window>>,
     /// What a restart would find.
     durable_tally: Tally,
     cache: paging::Cache,
@@ -153,26 +185,48 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(config: Config) -> Self {
-        Self { config, ..Self::default() }
+    pub fn new(id: QueueId, config: Config) -> Self {
+        Self { id, config, ..Self::default() }
     }
 
     pub fn config(&self) -> &Config {
         &self.config
     }
 
-    pub fn reconfigure(&mut self, config: Config) {
+    /// Messages keep the deadlines that they have.
+    pub fn reconfigure(&mut self, config: Config, context: &Context) {
+        if config.expires != self.config.expires {
+            self.renew();
+        }
         self.config = config;
+        if context.has_journal && self.has_claims() && self.consumers.count() > 0 {
+            self.unsaved.start_journalling();
+        }
     }
 
     pub fn status(&self) -> Status {
-        Status { ready: self.ready_tally.messages, unacknowledged: self.held, consumers: self.consumers.count() }
+        Status {
+            ready: self.ready_tally.messages,
+            ready_bytes: self.ready_tally.body_bytes,
+            unacknowledged: self.held,
+            backing_off: self.backing_off.count,
+            consumers: self.consumers.count(),
+            dead_letters: DeadLetters::default(),
+        }
+    }
+
+    /// The messages that are ready or held.
+    pub fn messages(&self) -> u64 {
+        self.ready_tally.messages + self.held
     }
 
     /// Returns whether the messages are bound for the disk.
-    pub fn append(&mut self, arrival: Arrival, context: &Context) -> bool {
+    fn append(&mut self, arrival: Arrival, context: &mut Context) -> bool {
         let count = arrival.chunk.count();
-        let tally = Tally { messages: count.into(), body_bytes: arrival.chunk.body_bytes(0..count).into() };
+        let tally = Tally::of(&arrival.chunk, 0..count);
+        let ttl = arrival.expiration.into_iter().chain(self.config.message_ttl).min();
+        // The clock is rounded down, and nothing may expire early.
+        let deadline = ttl.map(|ttl| context.now + ttl + u64::from(ttl > 0));
         let ids = self.lane_for(arrival.priority).extend(count);
         self.ready.insert(ids.clone());
         self.ready_tally += tally;
@@ -180,17 +234,24 @@ impl Queue {
             self.durable_tally += tally;
             self.unsaved.start_journalling();
         }
-        let open = self.runs.get(&ids.start).is_some_and(|last| last.can_take(&arrival, SHARED_CHUNK_BYTES));
+        let open = self.runs.get(&ids.start).is_some_and(|last| last.can_take(&arrival, deadline, SHARED_CHUNK_BYTES));
         let mut run = match open.then(|| self.remove_run(ids.start)) {
             Some(last) => last.extended(&arrival.chunk, tally),
-            None => Run::new(ids.start, arrival, tally),
+            None => Run::new(ids.start, arrival, deadline, tally),
         };
         if run.medium == Medium::Memory && self.cache.is_full(self.consumers.count(), context) {
-            run.medium = Medium::Scratch;
+            (run.medium, self.cache.spilled) = (Medium::Scratch, true);
         }
+        run.round = Some(self.timers.round);
+        self.timers.used |= deadline.is_some();
         let for_disk = run.medium != Medium::Memory;
         self.unsaved.touch(&mut run);
         self.insert_run(run);
+        // At once, so that a consumer that comes later in the same turn does not get what should be gone.
+        if ttl == Some(0) || self.ready_tally.exceeds(self.config.limit()) {
+            self.behind = false;
+            self.dispatch(context);
+        }
         for_disk
     }
 
@@ -216,18 +277,20 @@ impl Queue {
     }
 
     /// Requeues what a consumer holds, and gives it no more until it is opened again.
-    pub fn suspend(&mut self, consumer: ConsumerId) {
-        self.settle(consumer, 0..MessageId::MAX, Outcome::Requeue);
+    pub fn suspend(&mut self, consumer: ConsumerId, context: &Context) {
+        self.settle_held(consumer, 0..MessageId::MAX, Outcome::Undo, context);
         self.consumers.suspend(consumer);
     }
 
     /// Whether it matters who the consumers are, and not only that messages reach one.
     fn has_claims(&self) -> bool {
-        self.config.single_active_consumer || self.config.auto_delete || self.consumers.has_exclusive()
+        let Config { single_active_consumer, auto_delete, expires, .. } = self.config;
+        single_active_consumer || auto_delete || expires.is_some() || self.consumers.has_exclusive()
     }
 
     /// Asks for one message. The answer is a delivery, or [`Notice::Drained`] with one unused.
     pub fn get(&mut self, consumer: ConsumerId) {
+        self.renew();
         self.consumers.get(consumer);
     }
 
@@ -244,28 +307,9 @@ impl Queue {
         subscribed && self.consumers.count() == 0
     }
 
-    /// Ids that the consumer does not hold are passed over: a failover may have requeued them.
-    pub fn settle(&mut self, consumer: ConsumerId, ids: Range<MessageId>, outcome: Outcome) {
-        for mut ids in self.consumers.take_held(consumer, ids) {
-            while !ids.is_empty() {
-                let run = run_at(&mut self.runs, ids.start).expect("a run with held messages is in memory");
-                let part = ids.start..ids.end.min(run.end());
-                ids.start = part.end;
-                run.held -= (part.end - part.start) as u32;
-                self.held -= part.end - part.start;
-                if outcome == Outcome::Requeue {
-                    self.ready_tally += run.tally(&part);
-                    self.ready.insert(part);
-                } else {
-                    self.discard(part);
-                }
-            }
-        }
-    }
-
     /// Cancels a consumer and requeues what it holds. Returns whether it was the last one.
-    pub fn release(&mut self, consumer: ConsumerId) -> bool {
-        self.settle(consumer, 0..MessageId::MAX, Outcome::Requeue);
+    pub fn release(&mut self, consumer: ConsumerId, context: &Context) -> bool {
+        self.settle_held(consumer, 0..MessageId::MAX, Outcome::Fail, context);
         self.cancel(consumer)
     }
 
@@ -275,35 +319,44 @@ impl Queue {
     }
 
     /// Drops the ready messages, and returns their number. Those on disk are swept away in the background.
-    pub fn purge(&mut self) -> u64 {
-        let mut ready = std::mem::take(&mut self.ready);
-        let in_memory: Vec<_> = self.runs.values().map(|run| (run.ids(), run.held > 0)).collect();
-        for (ids, partly_held) in in_memory {
-            if partly_held {
-                overlap(&ready, &ids).for_each(|part| self.discard(part));
-            } else {
-                let run = self.remove_run(ids.end);
+    pub fn purge(&mut self, context: &Context) -> u64 {
+        self.end_back_offs(Millis::MAX);
+        let purged = self.ready_tally.messages;
+        for end in self.runs.keys().copied().collect::<Vec<_>>() {
+            let ids = self.runs[&end].ids();
+            if self.runs[&end].out == 0 {
+                let run = self.remove_run(end);
                 self.unsaved.forget(&run);
+                self.ready.remove(ids);
+            } else {
+                for part in overlap(&self.ready, &ids).collect::<Vec<_>>() {
+                    self.take_ready(&part, context);
+                    self.discard(part);
+                }
             }
-            ready.remove(ids);
         }
-        self.purged.extend(ready);
+        self.timers.on_disk = None;
+        self.purged.extend(std::mem::take(&mut self.ready));
         self.durable_tally = Tally::default();
-        for run in self.runs.values().filter(|run| run.medium == Medium::Journal) {
+        for run in self.runs.values().filter(|run| run.is_durable()) {
             self.durable_tally += run.record.live;
         }
         self.unsaved.touch_record();
-        std::mem::take(&mut self.ready_tally).messages
+        self.ready_tally = Tally::default();
+        purged
     }
 
     /// Cancels every consumer and drops every message. The queue is finished once [`Self::is_gone`].
     pub fn destroy(&mut self, context: &mut Context) {
         for consumer in self.consumers().collect::<Vec<_>>() {
             context.effects.push(Effect::Notify(consumer, Notice::Cancelled));
-            self.release(consumer);
+            self.suspend(consumer, context);
+            self.cancel(consumer);
         }
-        self.purge();
+        std::mem::take(&mut self.dying).into_iter().for_each(|(ids, _)| self.discard(ids));
+        self.purge(context);
         self.destroyed = true;
+        self.forget_old_keys(context);
     }
 
     pub fn is_purging(&self) -> bool {
@@ -318,31 +371,18 @@ impl Queue {
         self.destroyed && self.purged.is_empty() && self.unsaved.is_settled()
     }
 
-    /// Settles messages of one run that are neither ready nor held any more.
-    fn discard(&mut self, ids: Range<MessageId>) {
-        let run = run_at(&mut self.runs, ids.start).expect("the caller found the run");
-        let tally = run.settle(&ids);
-        if run.medium == Medium::Journal {
-            self.durable_tally -= tally;
-            self.unsaved.touch_record();
-        }
-        if run.record.live.messages > 0 {
-            self.unsaved.touch(run);
-        } else {
-            let end = run.end();
-            let run = self.remove_run(end);
-            self.unsaved.forget(&run);
-        }
-    }
-
     fn insert_run(&mut self, run: Run) {
         self.cache.resident += run.weight();
+        self.timers.deadlines.extend(run.record.deadline());
         self.runs.insert(run.end(), run);
     }
 
     fn remove_run(&mut self, end: MessageId) -> Run {
         let run = self.runs.remove(&end).expect("the caller found the run");
         self.cache.resident -= run.weight();
+        if let Some(deadline) = run.record.deadline() {
+            self.timers.deadlines.remove(&deadline);
+        }
         run
     }
 

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use super::lane::{Lane, priority_of};
+use super::expiry::lower;
+use super::lane::{Lane, first_id, priority_of};
 use super::run::{Data, Run};
-use super::{Context, Effect, Medium, MessageId, Queue, RunRecord, run_at};
+use super::{Context, Effect, Medium, MessageId, Priorities, Queue, run_at};
 use crate::message::Chunk;
 
 /// The most that one queue keeps, while the node has memory to spare.
@@ -12,6 +13,9 @@ const WINDOW_BYTES: usize = if cfg!(test) { 8 << 10 } else { 32 << 20 };
 const READ_AHEAD_BYTES: usize = WINDOW_BYTES / 8;
 /// The window and the read-ahead of a queue with consumers, while the node is short of memory.
 const LEAN_BYTES: usize = WINDOW_BYTES / 64;
+const PAGE_RUNS: usize = if cfg!(test) { 3 } else { 512 };
+/// Beyond this many ranges of ready messages, the holes that dead runs leave are covered over.
+const MAX_FRAGMENTS: usize = if cfg!(test) { 1 } else { 256 };
 
 #[derive(Debug, Default)]
 pub(super) struct Cache {
@@ -21,6 +25,8 @@ pub(super) struct Cache {
     covered: usize,
     /// Deliveries have reached the end of `covered`, or a message that is not in memory.
     due: bool,
+    /// The queue has written to the scratch space.
+    pub spilled: bool,
 }
 
 impl Cache {
@@ -42,40 +48,55 @@ impl Cache {
 }
 
 impl Queue {
-    /// Asks for what the next deliveries need from disk, and for the next page of a purge.
+    /// Reads what the next deliveries need from disk, and the next page of a purge.
     pub(super) fn page(&mut self, context: &mut Context) {
         if self.ready_tally.messages == 0 {
             self.ready.clear();
-        } else if self.cache.due && self.read_ahead(context) {
-            return;
+        } else if std::mem::take(&mut self.cache.due) {
+            self.read_ahead(0, context);
+            if self.config.priorities() == Priorities::TwoLevels {
+                self.read_ahead(first_id(0), context);
+            }
         }
         // One page for each write, so that a large purge leaves the shard time for other queues.
         if let Some(ids) = self.purged.first().filter(|_| self.unsaved.is_settled()) {
-            context.effects.push(Effect::LoadRuns(self.gap_from(ids.start)));
+            self.load_page(ids.start, context);
         }
     }
 
-    /// Returns whether it asked for a page of runs.
-    fn read_ahead(&mut self, context: &mut Context) -> bool {
+    fn read_ahead(&mut self, mut from: MessageId, context: &mut Context) {
         let window = if context.short_of_memory { LEAN_BYTES } else { READ_AHEAD_BYTES };
-        let (mut from, mut bytes, mut chunks, mut gap) = (0, 0, Vec::new(), None);
+        let (mut bytes, mut chunks) = (0, Vec::new());
         while bytes < window
-            && let Some(ready) = self.ready.overlapping(from..MessageId::MAX).next()
+            && let Some(ready) = self.first_ready(from, context)
         {
-            let id = ready.start.max(from);
-            let Some(run) = run_at(&mut self.runs, id) else {
-                gap = Some(self.gap_from(id));
-                break;
-            };
+            let run = run_at(&mut self.runs, ready.start).expect("the run was just found");
             if run.chunk().is_none() && !std::mem::replace(&mut run.loading, true) {
                 chunks.push((run.record.first, run.medium, run.record.chunk));
             }
             (from, bytes) = (run.end(), bytes + Chunk::weight(run.record.chunk_size as usize));
         }
-        (self.cache.covered, self.cache.due) = (window / 4, gap.is_some());
+        self.cache.covered = window / 4;
         context.effects.extend((!chunks.is_empty()).then_some(Effect::LoadChunks(chunks)));
-        context.effects.extend(gap.map(Effect::LoadRuns));
-        self.cache.due
+    }
+
+    /// The first ready messages from an id on, as far as they are of one run. That run is then in memory.
+    pub(super) fn first_ready(&mut self, from: MessageId, context: &Context) -> Option<Range<MessageId>> {
+        loop {
+            let ready = self.ready.overlapping(from..MessageId::MAX).next()?;
+            let first = ready.start.max(from);
+            match run_at(&mut self.runs, first) {
+                Some(run) => return Some(first..ready.end.min(run.end())),
+                None => self.load_page(first, context),
+            }
+        }
+    }
+
+    /// Where the queue may have runs that are not in memory.
+    pub(super) fn media(&self, context: &Context) -> impl Iterator<Item = Medium> + use<> {
+        [context.has_journal.then_some(Medium::Journal), self.cache.spilled.then_some(Medium::Scratch)]
+            .into_iter()
+            .flatten()
     }
 
     /// The ids from `id` up to the next run in memory, or else to the end of the lane.
@@ -84,26 +105,26 @@ impl Queue {
         id..self.runs.range(id + 1..).next().map_or(lane.next, |(_, run)| run.record.first.min(lane.next))
     }
 
-    /// Takes every stored run that ends within `ids`, in order. `ids` may stop short of what was asked for.
-    pub fn runs_loaded(&mut self, ids: Range<MessageId>, records: Vec<(Medium, RunRecord)>) {
-        let mut from = ids.start;
-        let sweeping = self.purged.overlaps(&ids);
-        for (medium, record) in records {
-            let run = Run::stored(record, medium);
+    /// Loads the next stored runs, from an id whose run is not in memory.
+    fn load_page(&mut self, first: MessageId, context: &Context) {
+        let (mut ids, mut runs) = (self.gap_from(first), Vec::new());
+        for medium in self.media(context) {
+            let page = context.disk.runs(self.id, medium, ids.clone(), PAGE_RUNS);
+            ids.end = page.get(PAGE_RUNS - 1).map_or(ids.end, |last| last.end());
+            runs.extend(page.into_iter().map(|record| Run::stored(record, medium)));
+        }
+        runs.retain(|run| run.end() <= ids.end);
+        runs.sort_by_key(Run::end);
+        let (mut from, sweeping) = (ids.start, self.purged.overlaps(&ids));
+        for run in runs {
             self.unready(from..run.record.first);
             from = run.end();
-            // A run in neither set is settled, and its deletion is still on its way to the disk.
             if self.purged.overlaps(&run.ids()) {
                 self.unsaved.forget(&run);
                 self.purged.remove(run.ids());
                 self.unready(run.ids());
-            } else if self.ready.overlaps(&run.ids()) {
-                for settled in run.record.settled.iter() {
-                    self.unready(
-                        run.record.first + u64::from(settled.start)..run.record.first + u64::from(settled.end),
-                    );
-                }
-                self.insert_run(run);
+            } else {
+                self.adopt(run);
             }
         }
         self.unready(from..ids.end);
@@ -111,6 +132,46 @@ impl Queue {
             self.purged.remove(ids);
             self.unsaved.touch_record();
             self.unsaved.urgent = true;
+        }
+    }
+
+    /// Takes a stored run into memory, unless it is gone and only its deletion has yet to reach the disk.
+    pub(super) fn adopt(&mut self, run: Run) {
+        if self.ready.overlaps(&run.ids()) && !self.purged.overlaps(&run.ids()) {
+            for settled in run.record.settled.iter() {
+                self.unready(run.record.first + u64::from(settled.start)..run.record.first + u64::from(settled.end));
+            }
+            self.insert_run(run);
+        }
+    }
+
+    pub(super) fn is_fragmented(&self) -> bool {
+        self.ready.len() > MAX_FRAGMENTS
+    }
+
+    /// Lets `ready` span the ids of a run that is gone, so that deaths amid a backlog cost no memory.
+    pub(super) fn cover(&mut self, ids: Range<MessageId>) {
+        let before = first_id(priority_of(ids.start))..ids.start;
+        if !before.is_empty() && self.ready.overlaps(&before) {
+            self.ready.insert(ids);
+        }
+    }
+
+    /// The chunk of a run that is in memory, read at once if need be.
+    pub(super) fn fetch(&mut self, id: MessageId, context: &Context) -> Chunk {
+        let run = run_at(&mut self.runs, id).expect("the caller found the run");
+        run.chunk().cloned().unwrap_or_else(|| {
+            let chunk = context.disk.chunk(run.medium, run.record.chunk);
+            (run.loading, run.data) = (false, Data::Loaded(chunk.clone()));
+            self.cache.resident += run.weight();
+            chunk
+        })
+    }
+
+    pub(super) fn fetch_sizes(&mut self, id: MessageId, context: &Context) {
+        let run = run_at(&mut self.runs, id).expect("the caller found the run");
+        if let Data::OnDisk = run.data {
+            run.data = Data::Outline(context.disk.chunk(run.medium, run.record.chunk).outline());
         }
     }
 
@@ -133,11 +194,13 @@ impl Queue {
     pub(super) fn evict(&mut self, id: MessageId) {
         let Some(run) = run_at(&mut self.runs, id) else { return };
         if run.medium == Medium::Memory {
-            run.medium = Medium::Scratch;
+            (run.medium, self.cache.spilled) = (Medium::Scratch, true);
             self.unsaved.touch(run);
-        } else if run.is_clean() && run.held == 0 {
+        } else if run.is_clean() && run.out == 0 {
             let end = run.end();
-            self.remove_run(end);
+            if let Some(deadline) = self.remove_run(end).record.deadline() {
+                lower(&mut self.timers.on_disk, deadline);
+            }
         } else if run.is_clean()
             && let Some(outline) = run.chunk().map(Chunk::outline)
         {

@@ -1,12 +1,18 @@
 //! What a queue stores, and how it comes back from that.
 
+use std::ops::Range;
+
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::deduplication::Window;
 use super::lane::{Lane, LaneRecord, priority_of};
 use super::run::Run;
-use super::{Claim, Config, Context, Medium, MessageId, Queue, RunRecord, Tally, overlap, run_at};
+use super::{
+    Claim, Config, Context, Deadline, Medium, MessageId, Origin, Queue, RunRecord, Seen, Tally, overlap, run_at,
+};
+use crate::ids::QueueId;
 use crate::message::{Chunk, ChunkId};
 
 /// All that a restart reads of a queue. Its runs are read when they are needed.
@@ -17,6 +23,9 @@ pub struct QueueRecord {
     purged: RangeSet<MessageId>,
     claims: Vec<Claim>,
     single_active: bool,
+    has_deadlines: bool,
+    seen: Range<u64>,
+    origin: Option<Origin>,
 }
 
 #[derive(Debug)]
@@ -26,12 +35,15 @@ pub enum Change<'a> {
     DeleteRun {
         medium: Medium,
         end: MessageId,
+        deadline: Option<Deadline>,
         chunk: ChunkId,
         chunk_size: u32,
         shared: bool,
     },
     PutQueue(&'a QueueRecord),
     DeleteQueue,
+    PutSeen(u64, &'a [Seen]),
+    DeleteSeen(u64),
 }
 
 /// Stands for one call of [`Queue::take_changes`]. Receipts come back in the order in which they were given.
@@ -40,6 +52,7 @@ pub struct Receipt {
     lanes: SmallVec<[LaneRecord; 1]>,
     /// The first id of each run, and whether it was written to free memory.
     runs: SmallVec<[(MessageId, bool); 2]>,
+    holes: Vec<Range<MessageId>>,
 }
 
 #[derive(Debug, Default)]
@@ -47,12 +60,14 @@ pub(super) struct Unsaved {
     /// The first id of each run that has changed.
     runs: Vec<MessageId>,
     deleted: Vec<Change<'static>>,
+    /// Deleted runs that [`Queue::cover`] is to cover, once the disk no longer has them.
+    pub holes: Vec<Range<MessageId>>,
     record: bool,
     /// The queue has had durable messages, and so has a record.
     journalled: bool,
     /// Consumers wait for these changes.
     pub urgent: bool,
-    receipts: u32,
+    pub receipts: u32,
 }
 
 impl Unsaved {
@@ -74,7 +89,8 @@ impl Unsaved {
     pub fn forget(&mut self, run: &Run) {
         if run.written {
             let RunRecord { chunk, chunk_size, shared, .. } = run.record;
-            self.deleted.push(Change::DeleteRun { medium: run.medium, end: run.end(), chunk, chunk_size, shared });
+            let (medium, end, deadline) = (run.medium, run.end(), run.record.deadline());
+            self.deleted.push(Change::DeleteRun { medium, end, deadline, chunk, chunk_size, shared });
         }
     }
 
@@ -88,8 +104,10 @@ impl Unsaved {
 }
 
 impl Queue {
-    pub fn load(config: Config, record: QueueRecord) -> Self {
-        let mut queue = Self::new(config);
+    pub fn load(id: QueueId, config: Config, record: QueueRecord) -> Self {
+        let mut queue = Self::new(id, config);
+        (queue.window, queue.origin) = (Window::stored(record.seen), record.origin);
+        (queue.timers.used, queue.timers.on_disk) = (record.has_deadlines, record.has_deadlines.then_some((0, 0)));
         queue.ready = record.lanes.iter().map(|lane| lane.head..lane.next).filter(|ids| !ids.is_empty()).collect();
         record.purged.iter().for_each(|ids| queue.ready.remove(ids.clone()));
         queue.lanes = record.lanes.iter().map(Lane::load).collect();
@@ -111,7 +129,7 @@ impl Queue {
 
     /// Hands over everything that has changed. The journalled part must be written atomically.
     pub fn take_changes(&mut self, mut write: impl FnMut(Change<'_>)) -> Receipt {
-        let mut receipt = Receipt::default();
+        let mut receipt = Receipt { holes: std::mem::take(&mut self.unsaved.holes), ..Receipt::default() };
         for first in std::mem::take(&mut self.unsaved.runs) {
             let Some(run) = run_at(&mut self.runs, first) else { continue };
             let new = !std::mem::replace(&mut run.written, true);
@@ -122,6 +140,7 @@ impl Queue {
         }
         std::mem::take(&mut self.unsaved.deleted).into_iter().for_each(&mut write);
         if std::mem::take(&mut self.unsaved.record) && self.unsaved.journalled {
+            self.window.iter_mut().for_each(|window| window.take_changes(&mut write));
             if self.destroyed && self.purged.is_empty() {
                 write(Change::DeleteQueue);
             } else {
@@ -148,7 +167,16 @@ impl Queue {
         });
         let (lanes, single_active) = (lanes.collect(), self.config.single_active_consumer);
         let claims = if self.has_claims() { self.consumers.claims().collect() } else { Vec::new() };
-        QueueRecord { lanes, live: self.durable_tally, purged: self.purged.clone(), claims, single_active }
+        QueueRecord {
+            lanes,
+            live: self.durable_tally,
+            purged: self.purged.clone(),
+            claims,
+            single_active,
+            has_deadlines: self.timers.used && self.durable_tally.messages > 0,
+            seen: self.window.as_ref().map_or(0..0, |window| window.blocks.clone()),
+            origin: self.origin,
+        }
     }
 
     /// The changes are durable.
@@ -161,6 +189,7 @@ impl Queue {
     /// The changes can be read back from this node's disk.
     pub fn stored(&mut self, receipt: Receipt, context: &Context) {
         self.unsaved.receipts -= 1;
+        receipt.holes.into_iter().for_each(|ids| self.cover(ids));
         for (first, spilled) in receipt.runs {
             if let Some(run) = run_at(&mut self.runs, first) {
                 run.writes_in_flight -= 1;

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use rangemap::RangeSet;
+use rangemap::{RangeMap, RangeSet};
 use serde::{Deserialize, Serialize};
 
-use super::{Arrival, MessageId, Tally};
+use super::{Arrival, Deadline, MessageId, Millis, Sender, Tally};
 use crate::message::{Chunk, ChunkId};
 
 /// Where a run is kept.
@@ -27,13 +27,28 @@ pub struct RunRecord {
     pub chunk_size: u32,
     /// Other queues may refer to the chunk too.
     pub shared: bool,
+    pub(super) deadline: Option<Millis>,
+    pub(super) sender: Sender,
     pub(super) live: Tally,
     pub(super) settled: RangeSet<u32>,
+    pub(super) returns: RangeMap<u32, Returns>,
+}
+
+/// How often a message has come back from consumers, in a queue that counts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Returns {
+    pub count: u32,
+    pub failures: u32,
+    pub not_before: Millis,
 }
 
 impl RunRecord {
     pub fn end(&self) -> MessageId {
         self.first + u64::from(self.count)
+    }
+
+    pub fn deadline(&self) -> Option<Deadline> {
+        self.deadline.map(|time| (time, self.end()))
     }
 }
 
@@ -50,8 +65,10 @@ pub(super) struct Run {
     pub record: RunRecord,
     pub medium: Medium,
     pub data: Data,
-    /// How many of its messages consumers hold.
-    pub held: u32,
+    /// How many of its live messages are not ready: they are held, backing off or dying.
+    pub out: u32,
+    /// The round of deliveries in which it last grew.
+    pub round: Option<u64>,
     pub loading: bool,
     /// The chunk has been handed to the shard for writing, so it can no longer grow.
     pub written: bool,
@@ -62,10 +79,12 @@ pub(super) struct Run {
 }
 
 impl Run {
-    pub fn new(first: MessageId, arrival: Arrival, live: Tally) -> Self {
-        let Arrival { chunk, id, durable, shared, .. } = arrival;
-        let (count, chunk_size, settled) = (chunk.count(), chunk.size() as u32, RangeSet::new());
-        let record = RunRecord { first, count, chunk: id, chunk_size, shared, live, settled };
+    pub fn new(first: MessageId, arrival: Arrival, deadline: Option<Millis>, live: Tally) -> Self {
+        let Arrival { chunk, id, durable, shared, sender, .. } = arrival;
+        let (count, chunk_size, settled, returns) =
+            (chunk.count(), chunk.size() as u32, RangeSet::new(), RangeMap::new());
+        let record =
+            RunRecord { first, count, chunk: id, chunk_size, shared, deadline, sender, live, settled, returns };
         let medium = if durable { Medium::Journal } else { Medium::Memory };
         Self { data: Data::Loaded(chunk), written: false, ..Self::stored(record, medium) }
     }
@@ -75,7 +94,8 @@ impl Run {
             record,
             medium,
             data: Data::OnDisk,
-            held: 0,
+            out: 0,
+            round: None,
             loading: false,
             written: true,
             dirty: false,
@@ -112,9 +132,26 @@ impl Run {
         self.written && !self.dirty && self.writes_in_flight == 0
     }
 
-    pub fn can_take(&self, arrival: &Arrival, max_size: usize) -> bool {
+    pub fn is_durable(&self) -> bool {
+        self.medium == Medium::Journal
+    }
+
+    /// Shortens `ids` to the messages that have come back alike, and says how.
+    pub fn returns(&self, ids: &mut Range<MessageId>) -> Returns {
+        let indexes = self.indexes(ids);
+        let Some((alike, returns)) = self.record.returns.overlapping(&indexes).next() else {
+            return Returns::default();
+        };
+        let (end, returns) =
+            if alike.start > indexes.start { (alike.start, Returns::default()) } else { (alike.end, *returns) };
+        ids.end = ids.end.min(self.record.first + u64::from(end));
+        returns
+    }
+
+    pub fn can_take(&self, arrival: &Arrival, deadline: Option<Millis>, max_size: usize) -> bool {
         !(self.written || self.record.shared || arrival.shared)
-            && arrival.durable == (self.medium == Medium::Journal)
+            && (arrival.durable, deadline, arrival.sender)
+                == (self.is_durable(), self.record.deadline, self.record.sender)
             && self.record.chunk_size as usize + arrival.chunk.size() <= max_size
     }
 
@@ -126,11 +163,17 @@ impl Run {
         self
     }
 
+    pub fn can_tally(&self, ids: &Range<MessageId>) -> bool {
+        !matches!(self.data, Data::OnDisk) || ids.end - ids.start == self.record.live.messages
+    }
+
+    /// `ids` must be live.
     pub fn tally(&self, ids: &Range<MessageId>) -> Tally {
-        let (Data::Loaded(sizes) | Data::Outline(sizes)) = &self.data else {
-            unreachable!("a run keeps its sizes while messages of it are out")
-        };
-        Tally { messages: ids.end - ids.start, body_bytes: sizes.body_bytes(self.indexes(ids)).into() }
+        assert!(self.can_tally(ids), "a run keeps its sizes while a part of it is out");
+        match &self.data {
+            Data::Loaded(sizes) | Data::Outline(sizes) => Tally::of(sizes, self.indexes(ids)),
+            Data::OnDisk => self.record.live,
+        }
     }
 
     pub fn settle(&mut self, ids: &Range<MessageId>) -> Tally {
@@ -138,6 +181,7 @@ impl Run {
         self.record.live -= tally;
         if self.record.live.messages > 0 {
             self.record.settled.insert(self.indexes(ids));
+            self.record.returns.remove(self.indexes(ids));
         }
         tally
     }

@@ -138,6 +138,9 @@ impl Leader {
                 receipts.push((id, slot.queue.take_changes(|change| self.store.write(number, id, change))));
             }
         }
+        if self.context.has_journal {
+            self.outcomes.take_changes(|request, answer| self.store.write_outcome(request, answer));
+        }
         let waiting = std::mem::take(&mut entries.waiting);
         entries.in_flight.push_back(InFlight { receipts, waiting, committed: false, stored: false });
         (entries.bytes, entries.urgent, entries.since) = (0, false, None);

@@ -1,85 +1,121 @@
 //! Carries out requests.
 
+use rangemap::RangeSet;
+
 use super::entries::Deferred;
-use super::leader::{Leader, Slot, Ticket};
+use super::leader::{Leader, Ticket};
+use super::machine::Heard;
 use super::protocol::{ANY_EPOCH, Answer, Append, Batch, Body, Call, Command, Reply, Request};
 use crate::ids::{ConsumerId, Incarnation, QueueId};
-use crate::message::ChunkId;
-use crate::queue::{Arrival, Config, Context, Notice, Queue};
+use crate::queue::{Admission, Arrival, Config, Notice, Status};
 
 impl Leader {
-    /// Finds a queue that still exists. It takes no room here until it is first used.
-    fn open(&mut self, id: QueueId) -> Option<(&mut Slot, &mut Context)> {
-        if !self.queues.contains_key(&id) {
-            let topology = self.surroundings.topology.current();
-            let def = topology.queues.get(&id)?;
-            self.add(id, Queue::new(def.config()));
-        }
-        self.touch(id).filter(|(slot, _)| !slot.queue.is_destroyed())
-    }
-
     pub fn execute(&mut self, node: Incarnation, request: &Request) {
         if !self.nodes.contains_key(&node) {
             return;
         }
         let ticket = Ticket { node, number: request.number };
-        let requests = &mut self.position.requests;
-        let place = requests.iter().position(|(known, _)| *known == node).unwrap_or_else(|| {
-            requests.push((node, 0));
-            requests.len() - 1
-        });
-        let repeat = request.number <= requests[place].1;
-        requests[place].1 = requests[place].1.max(request.number);
+        let heard = self.heard(node);
+        let repeat = request.number <= heard.last;
+        heard.last = heard.last.max(request.number);
         match &request.body {
             Body::Batch(batch) => self.batch(ticket, batch, repeat),
             Body::Call(call) => self.call(ticket, *call, repeat),
         }
     }
 
+    fn heard(&mut self, node: Incarnation) -> &mut Heard {
+        let requests = &mut self.position.requests;
+        let place = requests.iter().position(|heard| heard.node == node).unwrap_or_else(|| {
+            requests.push(Heard { node, last: 0, forgotten: 0 });
+            requests.len() - 1
+        });
+        &mut requests[place]
+    }
+
+    /// Keeps an answer for a repeat of its request.
+    fn remember(&mut self, Ticket { node, number }: Ticket, answer: Answer) -> Answer {
+        self.outcomes.insert((node, number), answer.clone(), |(node, number)| {
+            for heard in self.position.requests.iter_mut().filter(|heard| heard.node == node) {
+                heard.forgotten = heard.forgotten.max(number);
+            }
+        });
+        answer
+    }
+
+    /// The answer that a request got the first time, which was `usual` unless another was kept.
+    fn recall(&mut self, Ticket { node, number }: Ticket, usual: Answer) -> Answer {
+        let certain = number > self.heard(node).forgotten;
+        self.outcomes.get((node, number)).unwrap_or(if certain { usual } else { Answer::Unavailable })
+    }
+
     fn batch(&mut self, ticket: Ticket, batch: &Batch, repeat: bool) {
-        let mut for_disk = false;
+        let (mut for_disk, mut buries, mut refused) = (false, false, Vec::new());
         for (id, consumer, command) in &batch.commands {
-            for_disk |= self.command(*id, *consumer, command);
+            // A return is counted once, and what this one named has been requeued in any case.
+            if !(repeat && matches!(command, Command::Settle { outcome, .. } if !outcome.is_final())) {
+                for_disk |= self.command(*id, *consumer, command);
+            }
+            if self.queues.get(id).is_some_and(|slot| slot.queue.has_dying()) {
+                self.burying.extend((self.burying.last() != Some(id)).then_some(*id));
+                buries = true;
+            }
         }
-        for append in batch.appends.iter().filter(|_| !repeat) {
-            for_disk |= self.append(append);
+        for (place, append) in (0..).zip(&batch.appends).filter(|_| !repeat) {
+            let admission = self.append(append);
+            for_disk |= admission.for_disk;
+            refused.extend(admission.refused.into_iter().map(|indexes| (place, indexes)));
         }
-        if for_disk {
-            self.entries.defer(ticket, Deferred::Answer(Answer::Done), batch.urgent);
-        } else if repeat && batch.has_effects() {
-            self.answer_behind_all(ticket, Deferred::Answer(Answer::Done));
-        } else if batch.has_effects() {
-            self.answer(ticket, Answer::Done);
+        let answer = match refused.is_empty() {
+            _ if !batch.has_effects() => return,
+            _ if repeat && !batch.appends.is_empty() => self.recall(ticket, Answer::Done),
+            true => Answer::Done,
+            false => self.remember(ticket, Answer::Refused(refused)),
+        };
+        if buries {
+            self.after_burial.push((ticket, answer, batch.urgent));
+        } else if for_disk {
+            self.entries.defer(ticket, Deferred::Answer(answer), batch.urgent);
+        } else if repeat {
+            self.answer_behind_all(ticket, Deferred::Answer(answer));
+        } else {
+            self.answer(ticket, answer);
         }
     }
 
-    /// Returns whether the messages are bound for the disk.
-    fn append(&mut self, Append { queues, priority, durable, chunk }: &Append) -> bool {
-        self.last_chunk += 1;
-        let id = ChunkId { load: self.claim.load, number: self.last_chunk };
-        let mut for_disk = false;
-        for queue in queues {
-            if let Some((slot, context)) = self.open(*queue) {
-                let arrival = Arrival {
-                    chunk: chunk.clone(),
-                    id,
-                    priority: *priority,
-                    durable: *durable,
-                    shared: queues.len() > 1,
-                };
-                for_disk |= slot.queue.append(arrival, context);
+    /// A message is refused if any of its queues refuses it.
+    fn append(&mut self, append: &Append) -> Admission {
+        let &Append { ref queues, priority, durable, expiration, sender, ref chunk } = append;
+        let arrival = Arrival::new(chunk.clone(), durable, &mut self.context);
+        let arrival = Arrival { priority, expiration, sender, shared: queues.len() > 1, ..arrival };
+        let (mut for_disk, mut refused) = (false, RangeSet::new());
+        for &id in queues {
+            if let Some((slot, context)) = self.open(id).filter(|(slot, _)| slot.configured) {
+                let admission = slot.queue.publish(arrival.clone(), slot.others_wait, context);
+                for_disk |= admission.for_disk;
+                refused.extend(admission.refused);
+                if !context.effects.is_empty() {
+                    self.dispatch(id);
+                }
+            } else if !id.is_private() && !self.surroundings.topology.current().has_deleted(id) {
+                // The queue is newer than this node's topology.
+                refused.insert(0..chunk.count());
             }
         }
         if for_disk {
             self.entries.grow(chunk.size());
         }
-        for_disk
+        Admission { for_disk, refused }
     }
 
     /// Returns whether it left something to write.
     fn command(&mut self, id: QueueId, consumer: ConsumerId, command: &Command) -> bool {
         let load = self.claim.load;
-        let Some((slot, _)) = self.open(id) else {
+        if let Command::Get = command {
+            // What is over a limit since earlier in this turn must go first.
+            self.dispatch(id);
+        }
+        let Some((slot, context)) = self.open(id) else {
             if let (Command::Get, Some(node)) = (command, self.nodes.get_mut(&consumer.client.incarnation())) {
                 node.replies.push(Reply::Notice(consumer, load, Notice::Drained(1)));
             }
@@ -87,14 +123,14 @@ impl Leader {
         };
         match command {
             Command::Settle { ids, epoch, outcome } if [ANY_EPOCH, load].contains(epoch) => {
-                slot.queue.settle(consumer, ids.clone(), *outcome);
+                slot.queue.settle(consumer, ids.clone(), *outcome, context);
                 return slot.queue.has_changes();
             }
             Command::Settle { .. } => {}
             Command::Flow(flow) => slot.queue.flow(consumer, *flow),
             Command::Get => slot.queue.get(consumer),
             Command::Release => {
-                let (last, changed) = (slot.queue.release(consumer), slot.queue.has_changes());
+                let (last, changed) = (slot.queue.release(consumer, context), slot.queue.has_changes());
                 if last {
                     self.last_consumer_left(id, consumer.client);
                 }
@@ -108,7 +144,14 @@ impl Leader {
         match call {
             Call::Sync(client) => match self.auto_deletes.get_mut(&client) {
                 Some((_, waiting)) => waiting.push(ticket),
-                None => self.answer_behind_all(ticket, Deferred::Answer(Answer::Done)),
+                None => self.sync(ticket),
+            },
+            Call::Declare(id) => match self.queues.get_mut(&id) {
+                Some(slot) if slot.dying => self.answer(ticket, Answer::Dying),
+                slot => {
+                    slot.into_iter().for_each(|slot| slot.queue.renew());
+                    self.call(ticket, Call::Status(id), repeat);
+                }
             },
             Call::Status(id) => {
                 self.dispatch(id);
@@ -119,9 +162,16 @@ impl Leader {
             }
             Call::Purge(id) => {
                 self.dispatch(id);
-                let purged = self.open(id).map(|(slot, _)| if repeat { 0 } else { slot.queue.purge() });
+                let answer = match self.open(id) {
+                    None => Answer::NoQueue,
+                    Some(_) if repeat => self.recall(ticket, Answer::Purged(0)),
+                    Some((slot, context)) => match slot.queue.purge(context) {
+                        0 => Answer::Purged(0),
+                        purged => self.remember(ticket, Answer::Purged(purged)),
+                    },
+                };
                 self.dispatch(id);
-                self.answer_behind_all(ticket, Deferred::Answer(purged.map_or(Answer::NoQueue, Answer::Purged)));
+                self.answer_behind_all(ticket, Deferred::Answer(answer));
             }
             // Sent just before its node took a new incarnation.
             Call::Subscribe(_, consumer, _) if consumer.client.incarnation() != ticket.node => {
@@ -129,8 +179,9 @@ impl Leader {
             }
             Call::Subscribe(id, consumer, subscription) => {
                 if id.is_private() && !self.queues.contains_key(&id) {
-                    self.add(id, Queue::new(Config { auto_delete: true, ..Config::default() }));
+                    self.create(id, Config { auto_delete: true, ..Config::default() });
                 }
+                self.dispatch(id);
                 let Some((slot, context)) = self.open(id).filter(|(slot, _)| !slot.dying) else {
                     return self.answer(ticket, Answer::NoQueue);
                 };
@@ -158,7 +209,14 @@ impl Leader {
         }
     }
 
-    pub fn answer_behind_all(&mut self, ticket: Ticket, answer: Deferred) {
+    pub fn sync(&mut self, ticket: Ticket) {
+        match self.burying.is_empty() {
+            true => self.answer_behind_all(ticket, Deferred::Answer(Answer::Done)),
+            false => self.after_burial.push((ticket, Answer::Done, true)),
+        }
+    }
+
+    fn answer_behind_all(&mut self, ticket: Ticket, answer: Deferred) {
         if let Some(answer) = self.entries.defer_behind_all(ticket, answer) {
             self.resolve(ticket, answer);
         }
@@ -174,9 +232,11 @@ impl Leader {
             Deferred::Status(id) => {
                 self.dispatch(id);
                 match self.queues.get(&id) {
-                    Some(slot) if !slot.queue.is_destroyed() => Answer::Status(slot.queue.status()),
+                    Some(slot) if !slot.queue.is_destroyed() => {
+                        Answer::Status(self.count_dead_letters(id, slot.queue.status()))
+                    }
                     None if self.surroundings.topology.current().queues.contains_key(&id) => {
-                        Answer::Status(Default::default())
+                        Answer::Status(self.count_dead_letters(id, Status::default()))
                     }
                     _ => Answer::NoQueue,
                 }

@@ -1,20 +1,26 @@
 //! The loop of a shard's leader: take everything that waits, run the queues that it touched, write one entry.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use super::entries::Entries;
+use super::effects::wall_clock;
+use super::entries::{Deferred, Entries};
 use super::machine::{Claim, Position};
-use super::protocol::{ANY_EPOCH, Reply};
-use super::store::{self, Store};
+use super::outcomes::Outcomes;
+use super::protocol::{Answer, Reply};
+use super::spool::FORWARDER;
+use super::store::{self, Reader, Store};
 use super::{Handle, Input, Port, Surroundings};
 use crate::ids::{ClientId, Incarnation, QueueId};
 use crate::mailbox::let_others_run;
-use crate::message::{Chunk, ChunkId};
-use crate::queue::{Config, Context, Effect, Medium, MessageId, Notice, Queue};
-use crate::storage;
+use crate::message::Chunk;
+use crate::queue::{Config, Context, Delivery, Millis, Origin, Queue, Subscription};
+use crate::storage::Urgency;
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -26,10 +32,20 @@ pub struct Ticket {
 }
 
 /// A queue, and which of the leader's lists it is on.
+#[derive(Default)]
 pub struct Slot {
     pub queue: Queue,
-    /// Its last consumer has left, and the topology has been asked to delete it.
+    /// Until this node's topology has the queue, it must not run: it would not know where its dead letters go.
+    pub configured: bool,
+    /// It is unused, and the topology has been asked to delete it.
     pub dying: bool,
+    /// Its waiting room has messages.
+    pub others_wait: bool,
+    pub alarm: Option<Millis>,
+    /// Of a spool: the way to its forwarder, and what that could not publish.
+    pub forwarder: Option<mpsc::UnboundedSender<(Origin, Delivery)>>,
+    pub dropped: u64,
+    pub cyclic: u64,
     touched: bool,
     pub unsaved: bool,
     awake: bool,
@@ -45,11 +61,17 @@ pub struct Leader {
     pub handle: Handle,
     pub claim: Claim,
     pub position: Position,
-    pub last_chunk: u64,
+    pub outcomes: Outcomes,
     pub queues: HashMap<QueueId, Box<Slot>>,
     pub nodes: HashMap<Incarnation, Attached>,
     /// For each client, how many queues are being auto-deleted after it left them, and what waits for that.
     pub auto_deletes: HashMap<ClientId, (u32, Vec<Ticket>)>,
+    /// Queues in which clients have given up messages, and the answers that wait for those to be buried.
+    pub burying: Vec<QueueId>,
+    pub after_burial: Vec<(Ticket, Answer, bool)>,
+    /// Deletions of expired queues. They end with this leader, since the next may see the queues used.
+    pub expiring: JoinSet<()>,
+    pub alarms: BTreeSet<(Millis, QueueId)>,
     pub context: Context,
     pub store: Store,
     pub entries: Entries,
@@ -58,21 +80,29 @@ pub struct Leader {
     /// Queues that are not at rest, and so get ticks.
     awake: Vec<QueueId>,
     next_tick: Instant,
+    turn_began: Instant,
 }
 
 impl Leader {
     pub async fn load(surroundings: Surroundings, claim: Claim, handle: Handle) -> Self {
         let keys = surroundings.keys.clone();
-        let read = tokio::task::spawn_blocking(move || (Position::stored(&keys), store::read_queues(&keys)));
-        let (position, records) = read.await.expect("reading ends the process rather than panic");
+        keys.storage.written(vec![store::wipe_scratch(&keys)], Urgency::Now).await;
+        let context = Context::new(Box::new(Reader(keys.clone())), surroundings.group.is_some(), claim.load);
+        let read = move || (Position::stored(&keys), store::read_queues(&keys), store::read_outcomes(&keys));
+        let read = tokio::task::spawn_blocking(read).await;
+        let (position, records, outcomes) = read.expect("reading ends the process rather than panic");
         let mut leader = Self {
             store: Store::new(surroundings.keys.clone()),
-            context: Context { has_journal: surroundings.group.is_some(), ..Context::default() },
+            context: Context { now: wall_clock(), ..context },
             surroundings,
             handle,
             claim,
             position: Position { load: claim.load, entry: 0, ..position },
-            last_chunk: 0,
+            outcomes: Outcomes::load(outcomes),
+            burying: Vec::new(),
+            after_burial: Vec::new(),
+            expiring: JoinSet::new(),
+            alarms: BTreeSet::new(),
             queues: HashMap::default(),
             nodes: HashMap::default(),
             auto_deletes: HashMap::default(),
@@ -80,14 +110,16 @@ impl Leader {
             touched: Vec::new(),
             awake: Vec::new(),
             next_tick: Instant::now(),
+            turn_began: Instant::now(),
         };
         let topology = leader.surroundings.topology.current();
         for (id, record) in records {
-            let def = topology.queues.get(&id);
-            let queue = Queue::load(def.map_or_else(Config::default, |def| def.config()), record);
-            let unfinished = queue.is_purging();
-            leader.add(id, queue);
-            if unfinished {
+            let config = topology.queues.get(&id).map(|def| def.config());
+            let configured = config.is_some() || id != id.owner() || id.is_delays();
+            let queue = Queue::load(id, config.unwrap_or_default(), record);
+            let (unfinished, messages) = (queue.is_purging() || queue.alarm().is_some(), queue.messages());
+            leader.add(id, queue).configured = configured;
+            if unfinished || id.is_spool() && messages > 0 {
                 leader.touch(id);
             }
         }
@@ -99,9 +131,14 @@ impl Leader {
     pub async fn run(mut self) {
         let mailbox = self.handle.0.clone();
         let mut timer = std::pin::pin!(sleep_until(Instant::now()));
+        // The load may have left work.
+        mailbox.post(Input::NodesChanged);
         loop {
             let tick = (!self.awake.is_empty()).then_some(self.next_tick);
-            let deadline = [tick, self.entries.deadline()].into_iter().flatten().min();
+            // At most a tick ahead, since the wall clock may be set meanwhile.
+            let wait = |(time, _): &(Millis, _)| Duration::from_millis(time.saturating_sub(self.context.now)).min(TICK);
+            let alarm = self.alarms.first().map(|alarm| self.turn_began + wait(alarm));
+            let deadline = [tick, alarm, self.entries.deadline()].into_iter().flatten().min();
             // A timer that fires early only costs an empty turn, which is cheaper than moving it every time.
             if let Some(deadline) = deadline.filter(|deadline| timer.is_elapsed() || *deadline < timer.deadline()) {
                 timer.as_mut().reset(deadline);
@@ -114,7 +151,10 @@ impl Leader {
             if self.turn(inputs).await.is_err() {
                 return;
             }
-            if !mailbox.is_empty() {
+            if self.alarms.first().is_some_and(|(time, _)| *time <= self.context.now + 1) {
+                // Timers can keep this task busy for long, and the sockets must still be polled.
+                tokio::task::yield_now().await;
+            } else if !mailbox.is_empty() {
                 let_others_run().await;
             }
         }
@@ -124,6 +164,7 @@ impl Leader {
         self.context.sole_voter = self.surroundings.keys.is_alone();
         self.context.short_of_memory = Chunk::total_weight() > self.surroundings.cache_bytes;
         let now = Instant::now();
+        (self.turn_began, self.context.now) = (now, wall_clock());
         for input in inputs {
             match input {
                 Input::Attach(node, port) => self.attach(node, port),
@@ -136,6 +177,7 @@ impl Leader {
                 Input::Stored(entry) => self.progress(entry, true),
                 Input::Refused => anyhow::bail!("the log refused an entry"),
                 Input::Chunks(queue, chunks) => self.chunks_loaded(queue, chunks),
+                Input::Forwarded(source, forwarded) => self.forwarded(source, forwarded),
                 Input::Flush(done) => self.entries.flushes.push(done),
             }
             if self.entries.is_full() {
@@ -150,6 +192,13 @@ impl Leader {
             self.come_to_rest();
         }
         self.dispatch_touched();
+        self.ring_alarms();
+        self.burying.retain(|id| self.queues.get(id).is_some_and(|slot| slot.queue.has_dying()));
+        if self.burying.is_empty() {
+            for (ticket, answer, urgent) in self.after_burial.drain(..) {
+                self.entries.defer(ticket, Deferred::Answer(answer), urgent);
+            }
+        }
         for Attached { port, replies } in self.nodes.values_mut().filter(|node| !node.replies.is_empty()) {
             port(std::mem::take(replies));
         }
@@ -159,9 +208,15 @@ impl Leader {
         Ok(())
     }
 
-    pub fn add(&mut self, id: QueueId, queue: Queue) {
-        let slot = Slot { queue, dying: false, touched: false, unsaved: false, awake: false };
-        self.queues.insert(id, Box::new(slot));
+    pub fn create(&mut self, id: QueueId, config: Config) {
+        self.add(id, Queue::new(id, config));
+    }
+
+    fn add(&mut self, id: QueueId, mut queue: Queue) -> &mut Slot {
+        if id.is_spool() && queue.subscribe(FORWARDER, Subscription::default(), &self.context).is_ok() {
+            queue.open(FORWARDER, Subscription::default());
+        }
+        self.queues.entry(id).insert_entry(Box::new(Slot { queue, configured: true, ..Slot::default() })).into_mut()
     }
 
     /// Gives a queue to change, and has it dispatched at the end of the turn.
@@ -176,55 +231,20 @@ impl Leader {
         Some((slot, &mut self.context))
     }
 
-    fn dispatch_touched(&mut self) {
-        let mut touched = std::mem::take(&mut self.touched);
-        for id in touched.drain(..) {
+    /// A queue may touch its spool, and both must then be in the same entry.
+    pub fn dispatch_touched(&mut self) {
+        let mut done = 0;
+        while let Some(&id) = self.touched.get(done) {
+            done += 1;
             self.dispatch(id);
             let Some(slot) = self.queues.get_mut(&id) else { continue };
             slot.touched = false;
             if slot.queue.is_gone() {
+                slot.alarm.map(|time| self.alarms.remove(&(time, id)));
                 self.queues.remove(&id);
             }
         }
-        self.touched = touched;
-    }
-
-    /// Runs a queue until it has nothing more to do, and carries out its effects.
-    pub fn dispatch(&mut self, id: QueueId) {
-        let Some(slot) = self.queues.get_mut(&id) else { return };
-        let mut again = true;
-        while std::mem::take(&mut again) {
-            slot.queue.dispatch(&mut self.context);
-            for effect in self.context.effects.drain(..) {
-                match effect {
-                    Effect::Notify(consumer, notice) => {
-                        let settled = matches!(&notice, Notice::Deliver(delivery) if delivery.committed);
-                        let epoch = if settled { ANY_EPOCH } else { self.claim.load };
-                        if let Some(node) = self.nodes.get_mut(&consumer.client.incarnation()) {
-                            node.replies.push(Reply::Notice(consumer, epoch, notice));
-                        }
-                    }
-                    Effect::LoadRuns(ids) => {
-                        let (ids, runs) = self.store.read_runs(id, ids);
-                        slot.queue.runs_loaded(ids, runs);
-                        again = true;
-                    }
-                    Effect::LoadChunks(chunks) => load_chunks(&self.surroundings, &self.handle, id, chunks),
-                }
-            }
-        }
-        if slot.queue.has_changes() {
-            self.entries.include(id, slot);
-        }
-    }
-
-    fn chunks_loaded(&mut self, id: QueueId, chunks: Vec<(MessageId, Option<Chunk>)>) {
-        let Some((slot, _)) = self.touch(id) else { return };
-        for (first, chunk) in chunks {
-            if !slot.queue.chunk_loaded(first, chunk) {
-                storage::fail("read", "a chunk of messages is missing");
-            }
-        }
+        self.touched.clear();
     }
 
     fn tick(&mut self, now: Instant) {
@@ -233,12 +253,14 @@ impl Leader {
         self.awake.retain(|id| {
             let Some(slot) = self.queues.get_mut(id) else { return false };
             slot.awake = slot.queue.tick(&self.context);
+            slot.forwarder.take_if(|_| !slot.awake && slot.queue.messages() == 0);
             if slot.queue.has_changes() {
                 self.entries.include(*id, slot);
             }
             slot.awake
         });
         self.awake.shrink_to_fit();
+        while self.expiring.try_join_next().is_some() {}
     }
 
     fn come_to_rest(&mut self) {
@@ -255,28 +277,4 @@ impl Leader {
             self.entries.flushes.clear();
         }
     }
-}
-
-/// Reads on another thread, and reports in pieces so that delivery starts before all is read.
-fn load_chunks(
-    surroundings: &Surroundings,
-    handle: &Handle,
-    queue: QueueId,
-    wanted: Vec<(MessageId, Medium, ChunkId)>,
-) {
-    const PIECE_BYTES: usize = 512 << 10;
-    let (keys, handle) = (surroundings.keys.clone(), handle.clone());
-    tokio::task::spawn_blocking(move || {
-        let (mut piece, mut bytes) = (Vec::new(), 0);
-        for (first, medium, id) in wanted {
-            if bytes >= PIECE_BYTES {
-                handle.0.post(Input::Chunks(queue, std::mem::take(&mut piece)));
-                bytes = 0;
-            }
-            let chunk = store::read_chunk(&keys, medium, id);
-            bytes += chunk.as_ref().map_or(0, |chunk| Chunk::weight(chunk.size()));
-            piece.push((first, chunk));
-        }
-        handle.0.post(Input::Chunks(queue, piece));
-    });
 }

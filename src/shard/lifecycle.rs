@@ -1,13 +1,14 @@
 //! Keeps a leader in step with the topology, as queues and nodes come and go.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::entries::Deferred;
-use super::leader::{Attached, Leader};
-use super::protocol::Answer;
+use super::leader::{Attached, Leader, Slot};
 use super::{Input, Port};
 use crate::ids::{ClientId, ConsumerId, Incarnation, QueueId};
-use crate::topology;
+use crate::queue::{Config, Context, Origin, Queue};
+use crate::topology::{Command, Replica};
 
 impl Leader {
     /// An incarnation that has ended is not attached, and so is not heard: that fences off its claims.
@@ -17,51 +18,87 @@ impl Leader {
         }
         if self.nodes.insert(node, Attached { port, replies: Vec::new() }).is_some() {
             for (id, consumer) in self.consumers_of(|each| each == node) {
-                self.touch(id).into_iter().for_each(|(slot, _)| slot.queue.suspend(consumer));
+                self.touch(id).into_iter().for_each(|(slot, context)| slot.queue.suspend(consumer, context));
             }
         }
     }
 
     fn consumers_of(&self, nodes: impl Fn(Incarnation) -> bool) -> Vec<(QueueId, ConsumerId)> {
-        let consumers =
-            self.queues.iter().flat_map(|(id, slot)| slot.queue.consumers().map(|consumer| (*id, consumer)));
+        let consumers = self
+            .queues
+            .iter()
+            .filter(|(id, _)| !id.is_spool())
+            .flat_map(|(id, slot)| slot.queue.consumers().map(|consumer| (*id, consumer)));
         consumers.filter(|(_, consumer)| nodes(consumer.client.incarnation())).collect()
     }
 
     pub fn reconcile(&mut self) {
-        self.queues.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.follow_topology(id));
+        let (topology, shard) = (self.surroundings.topology.current(), self.surroundings.keys.group);
+        let declared = topology.queues.values().filter(|def| def.target.shard == shard).map(|def| def.target.queue);
+        let ids: BTreeSet<_> = self.queues.keys().map(|id| id.owner()).chain(declared).collect();
+        ids.into_iter().for_each(|id| self.follow_topology(id));
         self.release_ended_nodes();
     }
 
     pub fn release_ended_nodes(&mut self) {
         let topology = self.surroundings.topology.current();
-        self.position.requests.retain(|(node, _)| !topology.has_ended(*node));
+        self.position.requests.retain(|heard| !topology.has_ended(heard.node));
         self.nodes.retain(|node, _| !topology.has_ended(*node));
         for (id, consumer) in self.consumers_of(|node| topology.has_ended(node)) {
             let Some((slot, context)) = self.touch(id) else { continue };
             // Confirmed messages must outlive a crash, even in an auto-delete queue.
-            if slot.queue.release(consumer) && (!context.has_journal || slot.queue.status().ready == 0) {
+            if slot.queue.release(consumer, context) && (!context.has_journal || slot.queue.status().ready == 0) {
                 self.last_consumer_left(id, consumer.client);
             }
         }
     }
 
+    /// Finds a queue that still exists. Most take no room here until they are first used.
+    pub fn open(&mut self, id: QueueId) -> Option<(&mut Slot, &mut Context)> {
+        if !self.queues.contains_key(&id) {
+            let topology = self.surroundings.topology.current();
+            let config = match id.delays_of() {
+                Some(vhost) => topology.vhost_by_id(vhost).map(|_| Config::default()),
+                None => topology.queues.get(&id).map(|def| def.config()),
+            };
+            self.create(id, config?);
+        }
+        self.touch(id).filter(|(slot, _)| !slot.queue.is_destroyed())
+    }
+
     pub fn follow_topology(&mut self, id: QueueId) {
-        let (topology, Some(slot)) = (self.surroundings.topology.current(), self.queues.get(&id)) else { return };
+        let topology = self.surroundings.topology.current();
         if topology.has_deleted(id) {
-            self.destroy(id);
-        } else if let Some(config) =
-            topology.queues.get(&id).map(|def| def.config()).filter(|new| new != slot.queue.config())
-            && let Some((slot, _)) = self.touch(id)
-        {
-            slot.queue.reconfigure(config);
+            // A spool outlives its queue for as long as it has dead letters, but not its vhost.
+            let finished = |spool: &Queue| {
+                let vhost_deleted = |origin: Origin| topology.has_deleted(QueueId::delays(origin.vhost));
+                spool.messages() == 0 || spool.origin.is_none_or(vhost_deleted)
+            };
+            let spool = self.queues.get(&id.spool()).filter(|spool| finished(&spool.queue)).map(|_| id.spool());
+            [id, id.waiting_room()].into_iter().chain(spool).for_each(|id| self.destroy(id));
+        } else if let Some(config) = topology.queues.get(&id).map(|def| def.config()) {
+            let changed = self.queues.get(&id).is_some_and(|slot| *slot.queue.config() != config);
+            let waiting = self.queues.get(&id.waiting_room()).is_some_and(|room| room.queue.messages() > 0);
+            if (changed || waiting || config.expires.is_some())
+                && let Some((slot, context)) = self.open(id)
+            {
+                (slot.configured, slot.others_wait) = (true, waiting);
+                slot.queue.reconfigure(config, context);
+            }
         }
     }
 
     fn destroy(&mut self, id: QueueId) {
         if let Some((slot, context)) = self.touch(id).filter(|(slot, _)| !slot.queue.is_destroyed()) {
+            (slot.configured, slot.others_wait) = (true, false);
             slot.queue.destroy(context);
             self.dispatch(id);
+        }
+    }
+
+    pub fn expire(&mut self, id: QueueId) {
+        if self.queues.get_mut(&id).is_some_and(|slot| !std::mem::replace(&mut slot.dying, true)) {
+            self.expiring.spawn(delete(self.surroundings.topology.clone(), id));
         }
     }
 
@@ -74,9 +111,7 @@ impl Leader {
         self.auto_deletes.entry(client).or_default().0 += 1;
         let (topology, handle) = (self.surroundings.topology.clone(), self.handle.clone());
         tokio::spawn(async move {
-            while topology.change(topology::Command::DeleteQueues(vec![id])).await.is_err() {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
+            delete(topology, id).await;
             handle.0.post(Input::AutoDeleted(client));
         });
     }
@@ -86,8 +121,14 @@ impl Leader {
         *pending -= 1;
         if *pending == 0 {
             for ticket in self.auto_deletes.remove(&client).into_iter().flat_map(|(_, waiting)| waiting) {
-                self.answer_behind_all(ticket, Deferred::Answer(Answer::Done));
+                self.sync(ticket);
             }
         }
+    }
+}
+
+async fn delete(topology: Arc<Replica>, queue: QueueId) {
+    while topology.change(Command::DeleteQueues(vec![queue])).await.is_err() {
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }

@@ -20,7 +20,15 @@ pub struct Position {
     pub load: u64,
     pub entry: u64,
     /// The last request of each node whose effects are included, so that one that is sent again is recognised.
-    pub requests: SmallVec<[(Incarnation, u64); 3]>,
+    pub requests: SmallVec<[Heard; 3]>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Heard {
+    pub node: Incarnation,
+    pub last: u64,
+    /// The outcomes of requests up to this one may have been forgotten.
+    pub forgotten: u64,
 }
 
 impl Position {

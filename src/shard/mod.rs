@@ -3,12 +3,15 @@
 //! Only the leader runs queues. It journals their effects, and the other replicas merely store them, so taking
 //! over is the same as starting: load the queues from disk.
 
+mod effects;
 mod entries;
 mod execute;
 mod leader;
 mod lifecycle;
 mod machine;
+mod outcomes;
 pub mod protocol;
+mod spool;
 mod store;
 
 use std::sync::Arc;
@@ -18,6 +21,7 @@ use tokio::task::JoinSet;
 
 pub use machine::ShardMachine;
 use protocol::{Reply, Request};
+pub use spool::{Forward, Forwarded, Spool};
 
 use crate::ids::{ClientId, Incarnation, QueueId};
 use crate::journal::{Group, Keyspace, Term};
@@ -42,6 +46,7 @@ enum Input {
     /// An entry was refused, so memory may be ahead of the log for good.
     Refused,
     Chunks(QueueId, Vec<(MessageId, Option<Chunk>)>),
+    Forwarded(QueueId, Forwarded),
     Flush(oneshot::Sender<()>),
 }
 
@@ -99,6 +104,7 @@ pub struct Surroundings {
     pub topology: Arc<Replica>,
     /// Beyond this many bytes of chunks in the process, queues keep as little as they can.
     pub cache_bytes: usize,
+    pub forward: Forward,
 }
 
 /// Runs a shard until its group stops. `leading` gets a handle whenever this node begins to lead it.

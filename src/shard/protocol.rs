@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use crate::ids::{ClientId, ConsumerId, QueueId};
 use crate::message::Chunk;
-use crate::queue::{Flow, MessageId, Notice, Outcome, Status, Subscription};
+use crate::queue::{Flow, MessageId, Millis, Notice, Outcome, Sender, Status, Subscription};
 
 /// Names the load of the shard that gave a message its id, or is [`ANY_EPOCH`].
 pub type Epoch = u64;
@@ -45,11 +45,13 @@ impl Batch {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Append {
     pub queues: SmallVec<[QueueId; 1]>,
     pub priority: u8,
     pub durable: bool,
+    pub expiration: Option<Millis>,
+    pub sender: Sender,
     pub chunk: Chunk,
 }
 
@@ -71,6 +73,8 @@ pub enum Call {
     /// Answered once all earlier requests are durable, and the queues that this client left to auto-delete are gone.
     Sync(ClientId),
     Status(QueueId),
+    /// Like `Status`, and counts as a use of the queue for `x-expires`.
+    Declare(QueueId),
     Purge(QueueId),
     /// Answered before the first delivery.
     Subscribe(QueueId, ConsumerId, Subscription),
@@ -81,10 +85,14 @@ pub enum Call {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Answer {
     Done,
+    /// The rest of the batch is stored. Each range is of messages in the append at that place.
+    Refused(Vec<(u32, Range<u32>)>),
     Status(Status),
     Purged(u64),
     InUse,
     NoQueue,
+    /// The queue has expired, or has lost its last consumer, and the topology is about to delete it.
+    Dying,
     /// The shard could not be reached, so the request may or may not have taken effect.
     Unavailable,
 }

@@ -4,6 +4,9 @@
 //! 'q' queue          a QueueRecord
 //! 'r' queue end      a RunRecord, under the id after its last
 //! 's' load number    how many runs share that chunk
+//! 't' queue time end nothing: that run expires then
+//! 'k' queue block    deduplication keys
+//! 'o' node request   the answer to a request
 //! ```
 
 use std::ops::Range;
@@ -13,14 +16,13 @@ use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::machine::Write;
-use crate::ids::QueueId;
+use super::outcomes::RequestId;
+use super::protocol::Answer;
+use crate::ids::{Incarnation, QueueId};
 use crate::journal::Keyspace;
 use crate::message::{Chunk, ChunkId};
-use crate::queue::{Change, Medium, MessageId, QueueRecord, RunRecord};
-use crate::storage::{Family, Key, Op, key, record};
-
-/// Runs that are read at once. Reading them blocks the shard, so a page stays small.
-const PAGE_RUNS: usize = 512;
+use crate::queue::{Change, Deadline, Disk, Medium, MessageId, QueueRecord, RunRecord, Seen};
+use crate::storage::{self, Family, Key, Op, key, record};
 
 fn queue_key(queue: QueueId) -> Key {
     key(&[b"q", &queue.0.to_be_bytes()])
@@ -30,6 +32,24 @@ fn run_key(queue: QueueId, end: MessageId) -> Key {
     key(&[b"r", &queue.0.to_be_bytes(), &end.to_be_bytes()])
 }
 
+fn deadline_key(queue: QueueId, (time, end): Deadline) -> Key {
+    key(&[b"t", &queue.0.to_be_bytes(), &time.to_be_bytes(), &end.to_be_bytes()])
+}
+
+fn seen_key(queue: QueueId, block: u64) -> Key {
+    key(&[b"k", &queue.0.to_be_bytes(), &block.to_be_bytes()])
+}
+
+fn outcome_key((node, number): RequestId) -> Key {
+    key(&[b"o", &u64::from(node.0).to_be_bytes(), &number.to_be_bytes()])
+}
+
+/// The last numbers of a key.
+fn numbers<const N: usize>(key: &[u8]) -> [u64; N] {
+    let (_, words) = key.as_rchunks();
+    words.last_chunk().expect("a key has the numbers of its kind").map(u64::from_be_bytes)
+}
+
 fn share_key(chunk: ChunkId) -> Key {
     key(&[b"s", &chunk.load.to_be_bytes(), &chunk.number.to_be_bytes()])
 }
@@ -37,16 +57,78 @@ fn share_key(chunk: ChunkId) -> Key {
 pub fn read_queues(keys: &Keyspace) -> Vec<(QueueId, QueueRecord)> {
     let mut queues = Vec::new();
     keys.scan(b"q", b"r", |key, value| {
-        let id = u64::from_be_bytes(key[1..].try_into().expect("a queue's key ends with its id"));
+        let [id] = numbers(key);
         queues.push((QueueId(id), record::decode(value)));
         true
     });
     queues
 }
 
+pub fn read_outcomes(keys: &Keyspace) -> Vec<(RequestId, Answer)> {
+    let mut outcomes = Vec::new();
+    keys.scan(b"o", b"p", |key, value| {
+        let [node, number] = numbers(key);
+        outcomes.push(((Incarnation(node as u32), number), record::decode(value)));
+        true
+    });
+    outcomes
+}
+
+/// Deletes what an earlier load spilled.
+pub fn wipe_scratch(keys: &Keyspace) -> Op {
+    Op::DeleteRange(Family::Scratch, keys.within(&[]), keys.within(&[u8::MAX]))
+}
+
 pub fn read_chunk(keys: &Keyspace, medium: Medium, chunk: ChunkId) -> Option<Chunk> {
     let family = if medium == Medium::Journal { Family::Chunks } else { Family::Scratch };
     keys.storage.get(family, &keys.chunk_key(chunk)).map(Chunk::from)
+}
+
+pub struct Reader(pub Arc<Keyspace>);
+
+impl Reader {
+    fn get(&self, medium: Medium, key: &[u8]) -> Option<Bytes> {
+        match medium {
+            Medium::Journal => self.0.get(key),
+            _ => self.0.storage.get(Family::Scratch, &self.0.within(key)),
+        }
+    }
+
+    fn scan(&self, medium: Medium, start: &[u8], end: &[u8], visit: impl FnMut(&[u8], &[u8]) -> bool) {
+        match medium {
+            Medium::Journal => self.0.scan(start, end, visit),
+            _ => self.0.storage.view().scan(Family::Scratch, &self.0.within(start), &self.0.within(end), visit),
+        }
+    }
+}
+
+impl Disk for Reader {
+    fn runs(&self, queue: QueueId, medium: Medium, ids: Range<MessageId>, limit: usize) -> Vec<RunRecord> {
+        let mut runs = Vec::new();
+        self.scan(medium, &run_key(queue, ids.start + 1), &run_key(queue, ids.end + 1), |_, value| {
+            runs.push(record::decode(value));
+            runs.len() < limit
+        });
+        runs
+    }
+
+    fn run(&self, queue: QueueId, medium: Medium, end: MessageId) -> Option<RunRecord> {
+        self.get(medium, &run_key(queue, end)).map(|bytes| record::decode(&bytes))
+    }
+
+    fn deadlines(&self, queue: QueueId, medium: Medium, from: Deadline, visit: &mut dyn FnMut(Deadline) -> bool) {
+        let (start, end) = (deadline_key(queue, from), deadline_key(queue, (u64::MAX, 0)));
+        self.scan(medium, &start, &end, |key, _| visit(numbers::<2>(key).into()));
+    }
+
+    fn chunk(&self, medium: Medium, chunk: ChunkId) -> Chunk {
+        read_chunk(&self.0, medium, chunk).unwrap_or_else(|| storage::fail("read", "a chunk of messages is missing"))
+    }
+
+    fn seen(&self, queue: QueueId, block: u64) -> Vec<Seen> {
+        let block = self.0.get(&seen_key(queue, block));
+        record::decode(&block.unwrap_or_else(|| storage::fail("read", "deduplication keys are missing")))
+    }
 }
 
 /// The writes of one entry.
@@ -68,49 +150,12 @@ pub struct Store {
     /// Counts of shared chunks that changed lately. The disk has the others.
     shares: HashMap<(Medium, ChunkId), Share>,
     changed_shares: Vec<(Medium, ChunkId)>,
-    has_scratch: bool,
     writes: Writes,
 }
 
 impl Store {
     pub fn new(keys: Arc<Keyspace>) -> Self {
-        Self {
-            keys,
-            shares: HashMap::default(),
-            changed_shares: Vec::new(),
-            has_scratch: false,
-            writes: Writes::default(),
-        }
-    }
-
-    /// The first page of the runs that end within `ids`, and the ids that it covers.
-    pub fn read_runs(&self, queue: QueueId, mut ids: Range<MessageId>) -> (Range<MessageId>, Vec<(Medium, RunRecord)>) {
-        let mut runs = Vec::new();
-        for medium in [Medium::Journal, Medium::Scratch] {
-            let (start, end, mut room) = (run_key(queue, ids.start + 1), run_key(queue, ids.end + 1), PAGE_RUNS);
-            let visit = |_: &[u8], value: &[u8]| {
-                let run: RunRecord = record::decode(value);
-                room -= 1;
-                if room == 0 {
-                    ids.end = run.end();
-                }
-                runs.push((medium, run));
-                room > 0
-            };
-            match medium {
-                Medium::Journal => self.keys.scan(&start, &end, visit),
-                _ if !self.has_scratch => {}
-                _ => self.keys.storage.view().scan(
-                    Family::Scratch,
-                    &self.keys.within(&start),
-                    &self.keys.within(&end),
-                    visit,
-                ),
-            }
-        }
-        runs.retain(|(_, run)| run.end() <= ids.end);
-        runs.sort_by_key(|(_, run)| run.first);
-        (ids, runs)
+        Self { keys, shares: HashMap::default(), changed_shares: Vec::new(), writes: Writes::default() }
     }
 
     /// Adds a change to the writes of the entry with this number.
@@ -118,6 +163,9 @@ impl Store {
         match change {
             Change::PutRun(medium, run, chunk) => {
                 self.put(medium, run_key(queue, run.end()), Some(record::encode(run)));
+                if let Some(deadline) = run.deadline().filter(|_| chunk.is_some()) {
+                    self.put(medium, deadline_key(queue, deadline), Some(Bytes::new()));
+                }
                 if let Some(chunk) = chunk
                     && (!run.shared || self.share(entry, medium, run.chunk, 1) == 1)
                 {
@@ -131,7 +179,8 @@ impl Store {
                     }
                 }
             }
-            Change::DeleteRun { medium, end, chunk, chunk_size, shared } => {
+            Change::DeleteRun { medium, end, deadline, chunk, chunk_size, shared } => {
+                deadline.into_iter().for_each(|deadline| self.put(medium, deadline_key(queue, deadline), None));
                 self.put(medium, run_key(queue, end), None);
                 if !shared || self.share(entry, medium, chunk, -1) == 0 {
                     match medium {
@@ -146,7 +195,15 @@ impl Store {
             }
             Change::PutQueue(record) => self.put(Medium::Journal, queue_key(queue), Some(record::encode(record))),
             Change::DeleteQueue => self.put(Medium::Journal, queue_key(queue), None),
+            Change::PutSeen(block, keys) => {
+                self.put(Medium::Journal, seen_key(queue, block), Some(record::encode(&keys)))
+            }
+            Change::DeleteSeen(block) => self.put(Medium::Journal, seen_key(queue, block), None),
         }
+    }
+
+    pub fn write_outcome(&mut self, request: RequestId, answer: Option<&Answer>) {
+        self.put(Medium::Journal, outcome_key(request), answer.map(record::encode));
     }
 
     pub fn take_writes(&mut self) -> Writes {
@@ -164,7 +221,6 @@ impl Store {
     }
 
     fn put(&mut self, medium: Medium, key: Key, value: Option<Bytes>) {
-        self.has_scratch |= medium != Medium::Journal;
         match (medium, value) {
             (Medium::Journal, Some(value)) => self.writes.journal.push(Write::Put(key, value)),
             (Medium::Journal, None) => self.writes.journal.push(Write::Delete(key)),
@@ -176,12 +232,9 @@ impl Store {
     /// Changes the number of runs that share a chunk, and returns the new number.
     fn share(&mut self, entry: u64, medium: Medium, chunk: ChunkId, change: i32) -> u32 {
         let share = self.shares.entry((medium, chunk)).or_insert_with(|| {
-            let stored = match medium {
-                // All the runs of a journalled chunk begin in one entry.
-                Medium::Journal if change > 0 => None,
-                Medium::Journal => self.keys.get(&share_key(chunk)),
-                _ => self.keys.storage.get(Family::Scratch, &self.keys.within(&share_key(chunk))),
-            };
+            // All the runs of a journalled chunk begin in one entry.
+            let new = medium == Medium::Journal && change > 0;
+            let stored = if new { None } else { Reader(self.keys.clone()).get(medium, &share_key(chunk)) };
             Share { runs: stored.map_or(0, |bytes| record::decode(&bytes)), entry: 0 }
         });
         if std::mem::replace(&mut share.entry, entry) != entry {

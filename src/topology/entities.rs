@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::policies::{ALTERNATE_EXCHANGE, Effective, configure};
 use crate::error::{Error, refusal};
-use crate::ids::{ClientId, Name, QueueId, ShardId};
+use crate::ids::{ClientId, Name, QueueId, ShardId, VhostId};
 use crate::message::Table;
-use crate::queue::Config;
+use crate::queue::{Config, Priorities};
 
 /// A kind of thing, its name and its vhost, as RabbitMQ's errors give them.
 pub struct Described<'a>(pub &'static str, pub &'a str, pub &'a str);
@@ -31,6 +31,8 @@ pub(super) struct Counters {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VhostDef {
+    /// The topology assigns it.
+    pub id: VhostId,
     pub name: Name,
     pub description: String,
     pub tags: Vec<String>,
@@ -126,14 +128,14 @@ pub enum ShardKind {
 pub struct Target {
     pub shard: ShardId,
     pub kind: ShardKind,
-    pub max_priority: u8,
+    pub priorities: Priorities,
     pub queue: QueueId,
 }
 
 impl Target {
     /// The lane for a message of this priority.
     pub fn lane(&self, priority: Option<u8>) -> u8 {
-        priority.unwrap_or(0).min(self.max_priority)
+        self.priorities.lane(priority.unwrap_or(0))
     }
 }
 
@@ -159,7 +161,11 @@ impl QueueDef {
 
     /// What the arguments and the policies ask for together.
     pub fn config(&self) -> Config {
-        Config { auto_delete: self.auto_delete, ..configure(&self.arguments, self.policy.as_deref()) }
+        Config {
+            name: self.name.clone(),
+            auto_delete: self.auto_delete,
+            ..configure(&self.arguments, self.policy.as_deref())
+        }
     }
 
     pub(super) fn locked(&self) -> Error {

@@ -32,7 +32,7 @@ pub use routing::{DecidedBy, Envelope, Exchange, Route};
 
 use crate::auth::User;
 use crate::error::{Result, refusal};
-use crate::ids::{ClientId, Name, NodeId, QueueId, ShardId};
+use crate::ids::{ClientId, Name, NodeId, QueueId, ShardId, VhostId};
 
 type Map<K, V> = imbl::GenericHashMap<K, V, foldhash::fast::RandomState, imbl::shared_ptr::DefaultSharedPtr>;
 
@@ -66,9 +66,16 @@ impl Topology {
         self.vhosts.get(name).ok_or_else(|| refusal!(NotAllowed, "vhost {name} not found"))
     }
 
+    pub fn vhost_by_id(&self, id: VhostId) -> Option<&Vhost> {
+        self.vhosts.values().find(|vhost| vhost.def.id == id)
+    }
+
     /// Unlike a queue that is merely missing, which may be newer than this copy.
     pub fn has_deleted(&self, queue: QueueId) -> bool {
-        queue.0 <= self.counters.queues && !self.queues.contains_key(&queue)
+        match queue.delays_of() {
+            Some(vhost) => vhost.0 <= self.counters.queues && self.vhost_by_id(vhost).is_none(),
+            None => queue.0 <= self.counters.queues && !self.queues.contains_key(&queue),
+        }
     }
 
     pub fn newest_queue(&self) -> QueueId {

@@ -121,7 +121,7 @@ impl Draft {
                 self.put_vhost(VhostDef {
                     name: DEFAULT_VHOST.into(),
                     description: "Default virtual host".into(),
-                    tags: Vec::new(),
+                    ..VhostDef::default()
                 });
             }
             Membership::Join { node, .. } if self.removed.contains_key(&node) => {

@@ -57,7 +57,7 @@ impl Draft {
         let target = Target {
             shard: self.place(kind, queue, client, config.client_local)?,
             kind,
-            max_priority: config.max_priority,
+            priorities: config.priorities(),
             queue,
         };
         self.put(Record::Queue(

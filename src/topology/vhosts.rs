@@ -4,9 +4,12 @@ use super::commands::DEFAULT_VHOST;
 use super::records::{Draft, Record};
 use super::{ExchangeDef, ExchangeKind, VhostDef};
 use crate::error::Result;
+use crate::ids::VhostId;
 
 impl Draft {
-    pub(super) fn put_vhost(&mut self, def: VhostDef) {
+    pub(super) fn put_vhost(&mut self, mut def: VhostDef) {
+        let id = self.vhosts.get(&def.name).map(|known| known.def.id);
+        def.id = id.unwrap_or_else(|| VhostId(self.count(|counters| counters.queues += 1).queues));
         let (vhost, known) = (def.name.clone(), self.vhosts.get(&def.name).map(|known| *known.def == def));
         if known != Some(true) {
             self.put(Record::Vhost(def.into()));

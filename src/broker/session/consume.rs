@@ -8,7 +8,7 @@ use crate::broker::{Completion, Output};
 use crate::error::{Result, refuse};
 use crate::ids::{Name, ShardId};
 use crate::message::TableRef;
-use crate::queue::{ConsumerArguments, Delivery, Notice, Outcome, Subscription, WINDOW_BYTES};
+use crate::queue::{ConsumerArguments, Delivery, Millis, Notice, Outcome, Subscription, WINDOW_BYTES};
 use crate::shard::protocol::{Answer, Call, Command, Epoch};
 use crate::topology::Target;
 
@@ -77,14 +77,14 @@ impl Session<'_> {
             refuse!(NotAllowed, "attempt to reuse consumer tag '{tag}'");
         }
         let queue = (queue != reply_to::NAME).then(|| self.queue(self.or_last_queue(queue)?)).transpose()?;
-        let (target, priority) = match &queue {
-            Some(queue) => (queue.target, ConsumerArguments::parse(arguments, queue)?.priority),
-            None => (self.open_reply_address(no_ack)?, 0),
+        let (target, ConsumerArguments { priority, timeout }) = match &queue {
+            Some(queue) => (queue.target, ConsumerArguments::parse(arguments, queue)?),
+            None => (self.open_reply_address(no_ack)?, ConsumerArguments::default()),
         };
         self.shared.has_claims |= exclusive
             || queue.as_ref().is_none_or(|queue| queue.owner.is_some() || queue.config().single_active_consumer);
-        let subscription =
-            Subscription { prefetch: if no_ack { 0 } else { self.state.prefetch }, priority, exclusive, asks: false };
+        let (prefetch, timeout) = if no_ack { (0, Some(Millis::MAX)) } else { (self.state.prefetch, timeout) };
+        let subscription = Subscription { prefetch, priority, exclusive, timeout, asks: false };
         let tag = if tag.is_empty() { generate_name("amq.ctag") } else { tag.into() };
         let number = self.add_consumer(target, tag.clone(), subscription, no_ack, Phase::Starting);
         self.state.tags.insert(tag, number);
@@ -201,7 +201,7 @@ impl Session<'_> {
         let settle = |outcome| Command::Settle { ids: first..first + count, epoch, outcome };
         if consumer.phase == Phase::Getter && !getting {
             // A get that was repeated after a failover had been heard the first time too.
-            return shared.outbox.command(consumer.target, id, settle(Outcome::Requeue));
+            return shared.outbox.command(consumer.target, id, settle(Outcome::Undo));
         }
         let first_tag = state.unacked.issue(count);
         if consumer.no_ack {

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use super::{Session, generate_name, reply_to};
-use crate::broker::Completion;
+use crate::broker::admin::refused;
+use crate::broker::{Broker, Completion};
 use crate::error::{Code, Result, refusal};
 use crate::ids::Name;
 use crate::message::TableRef;
 use crate::queue::Status;
+use crate::shard::protocol::{Answer, Call};
 use crate::topology::{
     Command, Endpoint, ExchangeDef, ExchangeKind, QueueDeclaration, QueueDef, refuse_default_exchange,
 };
@@ -23,6 +25,19 @@ pub struct Flags {
 /// RabbitMQ drops line breaks from the names that are declared, deleted or bound.
 fn clean(name: &str) -> Name {
     name.replace(['\r', '\n'], "").into()
+}
+
+/// Puts off the queue's expiry. If it is too late for that, the queue is gone when this returns.
+async fn redeclare(broker: &Broker, queue: &QueueDef) -> Result<Status> {
+    match broker.link(queue.target.shard).call(Call::Declare(queue.target.queue)).await {
+        Answer::Status(status) => Ok(status),
+        other => {
+            if other == Answer::Dying {
+                broker.change(Command::DeleteQueues(vec![queue.target.queue])).await?;
+            }
+            Err(refused(&other, queue))
+        }
+    }
 }
 
 impl Session<'_> {
@@ -118,7 +133,7 @@ impl Session<'_> {
                 let Some(queue) = queue.filter(|_| existed) else {
                     return Ok(Completion::Queue(name, Status::default()));
                 };
-                match broker.queue_status(&queue).await {
+                match redeclare(&broker, &queue).await {
                     // It was deleted meanwhile, so this declares it anew.
                     Err(_) if broker.topology.current().has_deleted(queue.target.queue) => {}
                     status => return Ok(Completion::Queue(name, status?)),
@@ -133,7 +148,7 @@ impl Session<'_> {
             return self.find_reply_address(name);
         }
         let queue = self.queue(&name)?;
-        self.spawn(|broker| async move { Ok(Completion::Queue(name, broker.queue_status(&queue).await?)) })
+        self.spawn(|broker| async move { Ok(Completion::Queue(name, redeclare(&broker, &queue).await?)) })
     }
 
     pub fn purge_queue(&mut self, name: &str) -> Result<()> {

@@ -20,6 +20,7 @@ use smallvec::SmallVec;
 
 pub use consume::Consume;
 pub use declare::Flags;
+pub(super) use reply_to::resolve as resolve_reply_address;
 pub(super) use router::Router;
 
 use super::Broker;

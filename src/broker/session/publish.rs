@@ -4,36 +4,13 @@ use std::borrow::Cow;
 
 use super::{Mode, Router, Session, reply_to};
 use crate::broker::Output;
+use crate::broker::directives::{BLIND_COPIES, DELAY, Directives};
 use crate::broker::packer::Class;
 use crate::error::{Result, refusal, refuse};
-use crate::message::{Malformed, Message, Properties, Property, TableBuilder, TableRef};
-use crate::topology::Target;
-
-/// Collects the further routing keys in `CC` and `BCC`. Returns whether there is a `BCC`.
-#[inline]
-fn find_copies<'a>(headers: TableRef<'a>, keys: &mut Vec<&'a str>) -> Result<bool> {
-    let mut blind = false;
-    for (name, field) in headers.iter().filter(|(name, _)| matches!(*name, b"CC" | b"BCC")) {
-        let Some(items) = field.as_array() else {
-            let (name, kind) = (name.escape_ascii(), field.type_name());
-            refuse!(PreconditionFailed, "invalid message: {{unacceptable_type_in_header,\"{name}\",{kind}}}");
-        };
-        keys.extend(items.filter_map(|item| item.as_str()).filter(|key| key.len() <= 255));
-        blind |= name == b"BCC";
-    }
-    keys.sort_unstable();
-    keys.dedup();
-    Ok(blind)
-}
-
-fn check_expiration(expiration: &[u8]) -> Result<()> {
-    let text = String::from_utf8_lossy(expiration);
-    match text.parse::<i64>() {
-        Ok(0..) => Ok(()),
-        Ok(negative) => refuse!(PreconditionFailed, "invalid expiration '{text}': {{value_negative,{negative}}}"),
-        Err(_) => refuse!(PreconditionFailed, "invalid expiration '{text}': no_integer"),
-    }
-}
+use crate::ids::QueueId;
+use crate::message::{Malformed, Message, Properties, Property};
+use crate::queue::{Priorities, Sender, parse_expiration};
+use crate::topology::{ShardKind, Target};
 
 fn malformed(cause: Malformed) -> crate::error::Error {
     refusal!(FrameError, "cannot decode the properties of a message: {cause}")
@@ -48,23 +25,28 @@ impl Session<'_> {
             let (claimed, user) = (String::from_utf8_lossy(claimed), &self.shared.user);
             refuse!(PreconditionFailed, "user_id property set to '{claimed}' but authenticated user was '{user}'");
         }
-        properties.expiration.map_or(Ok(()), check_expiration)?;
-        let mut copies = Vec::new();
-        let blind = find_copies(properties.headers, &mut copies)?;
-        let encoded = match blind || properties.reply_to == Some(reply_to::NAME.as_bytes()) {
-            true => Cow::Owned(self.rewrite(message.properties, &properties, blind)?),
+        let expiration = properties.expiration.map(parse_expiration).transpose()?;
+        let directives = Directives::read(properties.headers)?;
+        let replies = properties.reply_to == Some(reply_to::NAME.as_bytes());
+        let encoded = match directives.blind || directives.delay.is_some() || replies {
+            true => Cow::Owned(self.rewrite(message.properties, &properties, &directives)?),
             false => Cow::Borrowed(message.properties),
         };
         let message = Message { properties: &encoded, ..message };
 
-        let class = Class { persistent: properties.persistent, priority: properties.priority };
+        let Properties { persistent, priority, .. } = properties;
+        let (mut class, mut delays) = (Class { persistent, priority, expiration, sender: Sender::Client }, None);
+        if let Some(delay @ 1..) = directives.delay {
+            // It is routed when it is due. Until then it waits to expire from the queue of delayed messages.
+            (class.expiration, class.sender, delays) = (Some(delay), Sender::Delay, Some([self.delays()?]));
+        }
         let shared = &mut *self.shared;
         let router = match &mut shared.router {
             Some(router) => router,
             none => none.insert(Router::new(shared.outbox.broker.topology.current(), &shared.vhost)?),
         };
-        let same_route = router.route(&message, properties.headers, &copies)?;
-        let targets: &[Target] = &router.route.targets;
+        let same_route = router.route(&message, properties.headers, &directives.copies)?;
+        let targets: &[Target] = delays.as_ref().map_or(&router.route.targets, |delays| delays);
         match &mut self.state.mode {
             Mode::Transaction(transaction) => {
                 // The packer has not seen this route.
@@ -81,10 +63,28 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Removes `BCC`, and puts the session's own address in place of the direct reply-to name.
-    fn rewrite(&self, encoded: &[u8], properties: &Properties<'_>, blind: bool) -> Result<Vec<u8>> {
-        let headers = properties.headers.iter().filter(|(name, _)| *name != b"BCC").collect::<TableBuilder>().finish();
-        let mut changes = Vec::from_iter(blind.then(|| (Property::Headers, Some(headers.view().entries()))));
+    fn delays(&mut self) -> Result<Target> {
+        if let Some(target) = self.shared.delays {
+            return Ok(target);
+        }
+        let (topology, kind) = (self.broker().topology.current(), ShardKind::Replicated);
+        let queue = QueueId::delays(topology.vhost(&self.shared.vhost)?.def.id);
+        let shards: Vec<_> = topology.shards.values().filter(|shard| shard.kind == kind).collect();
+        let shard = shards[self.shared.outbox.client.counter() as usize % shards.len()].id;
+        Ok(*self.shared.delays.insert(Target { shard, kind, priorities: Priorities::Ignored, queue }))
+    }
+
+    /// Removes the headers that have done their work, and puts the session's own address in place of the direct
+    /// reply-to name.
+    fn rewrite(&self, encoded: &[u8], properties: &Properties<'_>, directives: &Directives<'_>) -> Result<Vec<u8>> {
+        let spent: &[_] = match directives.delay {
+            Some(0) => &[DELAY, BLIND_COPIES],
+            Some(_) => &[DELAY],
+            None => &[BLIND_COPIES],
+        };
+        let headers = properties.headers.without(spent);
+        let changed = headers.view() != properties.headers;
+        let mut changes = Vec::from_iter(changed.then(|| (Property::Headers, Some(headers.view().entries()))));
         if properties.reply_to == Some(reply_to::NAME.as_bytes()) {
             let address = self.state.reply_to.as_ref();
             let address = address.ok_or_else(|| refusal!(PreconditionFailed, "fast reply consumer does not exist"))?;

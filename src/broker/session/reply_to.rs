@@ -17,7 +17,7 @@ pub fn resolve(address: &str, topology: &Topology) -> Option<Target> {
     Some(Target {
         shard: shard.id,
         kind: shard.kind,
-        max_priority: 0,
+        priorities: Default::default(),
         queue: QueueId::private(u64::from_str_radix(queue, 16).ok()?),
     })
 }
@@ -32,7 +32,7 @@ impl Session<'_> {
         }
         let (shard, queue) = (self.broker().transient_shard(), QueueId::private(rand::random()));
         self.state.reply_to = Some(format!("{NAME}.{}.{:x}", shard.0, queue.0).into());
-        Ok(Target { shard, kind: ShardKind::Transient, max_priority: 0, queue })
+        Ok(Target { shard, kind: ShardKind::Transient, priorities: Default::default(), queue })
     }
 
     /// Servers declare an address to learn whether its client is still there.

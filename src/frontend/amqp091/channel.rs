@@ -146,13 +146,13 @@ impl Connection {
 
     fn operate(&mut self, number: u16, method: Method<'_>) -> Result<()> {
         let (literal_qos, mut session) = (self.terms.literal_qos, self.client.session(number));
-        let refusal = |requeue| if requeue { Outcome::Requeue } else { Outcome::Reject };
+        let refusal = |requeue, outcome| if requeue { outcome } else { Outcome::Reject };
         let (no_wait, begun) = match method {
             Method::BasicReject { delivery_tag, requeue } => {
-                return session.settle(delivery_tag, false, refusal(requeue));
+                return session.settle(delivery_tag, false, refusal(requeue, Outcome::Fail));
             }
             Method::BasicNack { delivery_tag, multiple, requeue } => {
-                return session.settle(delivery_tag, multiple, refusal(requeue));
+                return session.settle(delivery_tag, multiple, refusal(requeue, Outcome::Requeue));
             }
             Method::BasicRecover { requeue: false } | Method::BasicRecoverAsync { requeue: false } => {
                 refuse!(NotImplemented, "requeue=false")

@@ -19,7 +19,7 @@ pub fn routes() -> Router<Started> {
     Router::new().route("/vhosts", get(list)).route("/vhosts/{name}", get(show).put(put).delete(delete))
 }
 
-fn describe(VhostDef { name, description, tags }: &VhostDef) -> Value {
+fn describe(VhostDef { name, description, tags, .. }: &VhostDef) -> Value {
     let metadata = json!({ "description": description, "tags": tags, "default_queue_type": "classic" });
     json!({
         "name": name, "description": description, "tags": tags, "default_queue_type": "classic",

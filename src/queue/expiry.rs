@@ -1,0 +1,144 @@
+//! Everything that happens because time passes.
+//!
+//! The messages of a run share one deadline. Memory has the deadlines of the runs in memory; the disk has all of
+//! them in order, and is read only when the earliest of the others is due.
+
+use std::collections::BTreeSet;
+use std::ops::Bound;
+
+use rangemap::RangeMap;
+
+use super::death::Step;
+use super::run::Run;
+use super::{Context, Effect, MessageId, Millis, Notice, Outcome, Queue, overlap};
+use crate::ids::ConsumerId;
+use crate::message::Reason;
+
+/// A time, and the end of the run that expires then.
+pub type Deadline = (Millis, MessageId);
+
+/// How long past its deadline a new message is kept for a consumer that waits for the disk to let it through.
+const GRACE: Millis = 1000;
+const PAGE_DEADLINES: usize = if cfg!(test) { 3 } else { 128 };
+
+#[derive(Debug, Default)]
+pub(super) struct Timers {
+    /// Of the runs in memory, unless they are overdue and none of their messages is ready.
+    pub deadlines: BTreeSet<Deadline>,
+    /// No run that is only on disk has an earlier deadline.
+    pub on_disk: Option<Deadline>,
+    /// Some run has had a deadline.
+    pub used: bool,
+    /// Counts the times that consumers have taken all that they could.
+    pub round: u64,
+    /// When each held message must be settled, where there is a consumer timeout.
+    pub timeouts: RangeMap<MessageId, (Millis, ConsumerId)>,
+    /// None of `timeouts` is earlier.
+    pub next_timeout: Option<Millis>,
+    pub unused_since: Option<Millis>,
+}
+
+pub(super) fn lower<T: Ord + Copy>(bound: &mut Option<T>, value: T) {
+    *bound = Some(bound.map_or(value, |bound| bound.min(value)));
+}
+
+impl Timers {
+    /// A message that consumers have not yet had the chance to take is spared, so that a zero TTL reaches them.
+    pub fn has_expired(&self, run: &Run, now: Millis) -> bool {
+        let grace = if run.round == Some(self.round) { GRACE } else { 0 };
+        run.record.deadline.is_some_and(|deadline| deadline + grace <= now)
+    }
+}
+
+impl Queue {
+    /// When to call [`Self::dispatch`] if nothing else happens. It may be past, and it may be too early.
+    pub fn alarm(&self) -> Option<Millis> {
+        let timers = &self.timers;
+        let deadlines = timers.deadlines.first().into_iter().chain(&timers.on_disk).map(|(time, _)| *time);
+        let unused = timers.unused_since.zip(self.config.expires).map(|(since, expires)| since + expires + 1);
+        let others =
+            [self.behind.then_some(0), unused, timers.next_timeout, self.backing_off.next(), self.keys_expire()];
+        deadlines.chain(others.into_iter().flatten()).min().filter(|_| !self.destroyed)
+    }
+
+    /// Puts off `x-expires`.
+    pub fn renew(&mut self) {
+        self.timers.unused_since = None;
+    }
+
+    pub(super) fn expire_if_unused(&mut self, context: &mut Context) {
+        let Some(expires) = self.config.expires.filter(|_| self.consumers.count() == 0 && !self.destroyed) else {
+            return self.renew();
+        };
+        let since = self.timers.unused_since.get_or_insert(context.now);
+        if *since + expires < context.now {
+            *since = context.now;
+            context.effects.push(Effect::Unused);
+        }
+    }
+
+    pub(super) fn expire(&mut self, step: &mut Step, context: &mut Context) {
+        let (now, mut after) = (context.now, Bound::Unbounded);
+        loop {
+            let in_memory = self.timers.deadlines.range((after, Bound::Unbounded)).next().copied();
+            let next = in_memory.into_iter().chain(self.timers.on_disk).min();
+            let Some(deadline @ (_, end)) = next.filter(|(time, _)| *time <= now) else { return };
+            if self.timers.on_disk == next {
+                if !step.proceed() {
+                    return;
+                }
+                self.load_due(deadline, context);
+            } else if !self.timers.has_expired(&self.runs[&end], now) {
+                after = Bound::Excluded(deadline);
+            } else if step.proceed() {
+                self.timers.deadlines.remove(&deadline);
+                for ids in overlap(&self.ready, &self.runs[&end].ids()).collect::<Vec<_>>() {
+                    self.take_ready(&ids, context);
+                    self.bury(ids, Reason::Expired, step, context);
+                }
+            } else {
+                return;
+            }
+        }
+    }
+
+    /// Loads a page of the runs that are due.
+    fn load_due(&mut self, from: Deadline, context: &Context) {
+        let mut page = Vec::new();
+        for medium in self.media(context) {
+            let full = page.len() + PAGE_DEADLINES;
+            context.disk.deadlines(self.id, medium, from, &mut |deadline| {
+                page.push((deadline, medium));
+                deadline.0 <= context.now && page.len() <= full
+            });
+        }
+        page.sort_unstable_by_key(|(deadline, _)| *deadline);
+        let due = page.partition_point(|((time, _), _)| *time <= context.now).min(PAGE_DEADLINES);
+        self.timers.on_disk = page.get(due).map(|(deadline, _)| *deadline);
+        for &((_, end), medium) in &page[..due] {
+            if !self.runs.contains_key(&end)
+                && let Some(record) = context.disk.run(self.id, medium, end)
+            {
+                self.adopt(Run::stored(record, medium));
+            }
+        }
+    }
+
+    /// Cancels the consumers that have held a message for too long.
+    pub(super) fn time_out(&mut self, context: &mut Context) {
+        if self.timers.next_timeout.is_none_or(|next| next > context.now) {
+            return;
+        }
+        let timeouts = self.timers.timeouts.iter().map(|(_, timeout)| *timeout);
+        let late: BTreeSet<_> = timeouts.filter(|(time, _)| *time <= context.now).map(|(_, late)| late).collect();
+        for consumer in late {
+            if self.consumers.is_subscribed(consumer) {
+                context.effects.push(Effect::Notify(consumer, Notice::Cancelled));
+            }
+            self.settle_held(consumer, 0..MessageId::MAX, Outcome::Fail, context);
+            let last = self.cancel(consumer);
+            context.effects.push(Effect::TimedOut { consumer, last });
+        }
+        self.timers.next_timeout = self.timers.timeouts.iter().map(|(_, (time, _))| *time).min();
+    }
+}
