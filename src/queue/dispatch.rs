@@ -7,7 +7,7 @@ use super::death::Step;
 use super::expiry::lower;
 use super::lane::{Lane, first_id, priority_of};
 use super::{Context, Delivery, Effect, MessageId, Notice, Priorities, Queue, run_at};
-use crate::message::{Chunk, Message, Property};
+use crate::message::{Chunk, ChunkBuilder, Message, Property};
 
 /// Consumers take strict turns, message by message, until the backlog is this many times their number. Beyond
 /// that each takes a slice, which is as fair and far cheaper.
@@ -27,6 +27,7 @@ impl Queue {
         self.time_out(context);
         self.end_back_offs(context.now);
         self.forget_old_keys(context);
+        self.resume_back_offs(&mut step, context);
         self.bury_dying(&mut step, context);
         self.expire(&mut step, context);
         let blocked = self.serve(context);
@@ -105,22 +106,15 @@ impl Queue {
         self.turns += ids.end.saturating_sub(ids.start.max(self.lane_for(priority_of(ids.start)).delivered));
     }
 
-    /// Returns false if the first message has to wait for the disk, or to be expired.
+    /// Returns false if the first message has to wait for the disk, or for the next step.
     fn deliver(&mut self, turn: Turn, context: &mut Context) -> bool {
         let mut ids = self.next_in_line(context).expect("ready messages have ids");
         let first = ids.start;
         let run = run_at(&mut self.runs, first).expect("the run was just found");
-        if self.timers.has_expired(run, context.now) {
+        if self.backing_off.unread_from.is_some() || self.timers.has_expired(run, context.now) {
             return false;
         }
         let returns = run.returns(&mut ids);
-        if returns.not_before > context.now && run.record.deadline.is_none_or(|deadline| deadline > context.now) {
-            // Its back-off began under an earlier leader.
-            self.fetch_sizes(first, context);
-            self.take_ready(&ids, context);
-            self.back_off(ids, returns.not_before);
-            return true;
-        }
         let lane = self.lanes.iter_mut().find(|lane| lane.priority() == priority_of(first)).expect("ids have lanes");
         let (durable, mut end) = (run.is_durable(), ids.end.min(first + u64::from(turn.messages)));
         if durable {
@@ -183,7 +177,7 @@ fn fit(chunk: &Chunk, mut indexes: Range<u32>, bytes: u32) -> Range<u32> {
 }
 
 fn with_delivery_count(chunk: &Chunk, indexes: Range<u32>, count: u32) -> Chunk {
-    let mut counted = crate::message::ChunkBuilder::default();
+    let mut counted = ChunkBuilder::default();
     for message in chunk.messages(indexes) {
         let headers = message.read_properties().headers.without(&[DELIVERY_COUNT]).int(DELIVERY_COUNT, count.into());
         let properties = &message.properties_with(&[(Property::Headers, Some(headers.view().entries()))]);

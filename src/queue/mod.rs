@@ -21,6 +21,8 @@ mod records;
 mod run;
 mod settle;
 mod tally;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;

@@ -24,6 +24,7 @@ pub struct QueueRecord {
     claims: Vec<Claim>,
     single_active: bool,
     has_deadlines: bool,
+    backs_off: bool,
     seen: Range<u64>,
     origin: Option<Origin>,
 }
@@ -115,6 +116,8 @@ impl Queue {
         for claim in record.claims {
             queue.consumers.subscribe(claim, record.single_active).expect("the claims stood together before");
         }
+        queue.behind = record.backs_off;
+        queue.backing_off.unread_from = record.backs_off.then_some(0);
         queue.unsaved.journalled = true;
         queue
     }
@@ -174,6 +177,7 @@ impl Queue {
             claims,
             single_active,
             has_deadlines: self.timers.used && self.durable_tally.messages > 0,
+            backs_off: self.backing_off.count > 0 || self.backing_off.unread_from.is_some(),
             seen: self.window.as_ref().map_or(0..0, |window| window.blocks.clone()),
             origin: self.origin,
         }

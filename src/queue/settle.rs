@@ -6,6 +6,7 @@ use std::ops::Range;
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
+use super::death::Step;
 use super::lane::priority_of;
 use super::run::Returns;
 use super::{Context, MessageId, Millis, Queue, overlap, run_at};
@@ -37,6 +38,8 @@ pub(super) struct BackingOff {
     /// The end of each range, by its time and its start. It may include messages that were settled meanwhile.
     until: BTreeMap<(Millis, MessageId), MessageId>,
     pub count: u64,
+    /// After a load, how far the runs have been searched for back-offs that were under way.
+    pub unread_from: Option<MessageId>,
 }
 
 impl BackingOff {
@@ -118,7 +121,7 @@ impl Queue {
             let mut part = ids.start..ids.end.min(run.end());
             match outcome {
                 Outcome::Reject if self.config.dead_letter_exchange.is_some() => {
-                    self.doom(part.clone(), Reason::Rejected)
+                    self.dying.push_back((part.clone(), Reason::Rejected))
                 }
                 Outcome::Ack | Outcome::Reject => self.discard(part.clone()),
                 Outcome::Requeue | Outcome::Fail if self.config.counts_returns() => {
@@ -131,14 +134,10 @@ impl Queue {
         }
     }
 
-    fn doom(&mut self, ids: Range<MessageId>, reason: Reason) {
-        self.dying.push_back((ids, reason));
-    }
-
     fn count_return(&mut self, ids: Range<MessageId>, before: Returns, failed: bool, now: Millis) {
         let (count, failures) = (before.count.saturating_add(1), before.failures.saturating_add(failed.into()));
         if self.config.delivery_limit.is_some_and(|limit| u64::from(count) > limit) {
-            return self.doom(ids, Reason::DeliveryLimit);
+            return self.dying.push_back((ids, Reason::DeliveryLimit));
         }
         let not_before = self.config.back_off(failed, failures).map_or(0, |delay| now + delay + 1);
         let run = run_at(&mut self.runs, ids.start).expect("the caller found the run");
@@ -147,9 +146,29 @@ impl Queue {
         if not_before > now { self.back_off(ids, not_before) } else { self.make_ready(ids) }
     }
 
-    pub(super) fn back_off(&mut self, ids: Range<MessageId>, until: Millis) {
+    pub(super) fn resume_back_offs(&mut self, step: &mut Step, context: &Context) {
+        while let Some(from) = self.backing_off.unread_from.filter(|_| step.proceed()) {
+            let Some(mut ids) = self.first_ready(from, context) else { return self.backing_off.unread_from = None };
+            let lane = self.lane_for(priority_of(ids.start));
+            if ids.start >= lane.inherited {
+                self.backing_off.unread_from = Some(lane.next);
+                continue;
+            }
+            let run = run_at(&mut self.runs, ids.start).expect("the run was just found");
+            let until = run.returns(&mut ids).not_before;
+            self.backing_off.unread_from = Some(ids.end);
+            if until.min(run.record.deadline.unwrap_or(until)) > context.now {
+                self.fetch_sizes(ids.start, context);
+                self.take_ready(&ids, context);
+                self.back_off(ids, until);
+            }
+        }
+    }
+
+    fn back_off(&mut self, ids: Range<MessageId>, until: Millis) {
         let run = run_at(&mut self.runs, ids.start).expect("the caller found the run");
         let until = until.min(run.record.deadline.unwrap_or(until));
+        self.unsaved.touch_record();
         self.backing_off.count += ids.end - ids.start;
         self.backing_off.until.insert((until, ids.start), ids.end);
         self.backing_off.ids.insert(ids);
