@@ -18,7 +18,7 @@ use super::{Started, tables};
 use crate::broker::Broker;
 use crate::ids::{ClientId, Name};
 use crate::message::{Table, TableBuilder};
-use crate::queue::Status;
+use crate::queue::{DeadLetters, Status};
 use crate::topology::{Command, QueueDeclaration, QueueDef};
 
 /// How long a request waits for shards that do not answer, whose queues are then shown as down.
@@ -60,16 +60,22 @@ struct Counts {
     messages: u64,
     messages_ready: u64,
     messages_unacknowledged: u64,
+    messages_delayed: u64,
+    message_bytes_ready: u64,
     consumers: u32,
+    dead_letters: DeadLetters,
 }
 
 impl From<Status> for Counts {
-    fn from(Status { ready, unacknowledged, consumers, .. }: Status) -> Self {
+    fn from(Status { ready, ready_bytes, unacknowledged, backing_off, consumers, dead_letters }: Status) -> Self {
         Self {
-            messages: ready + unacknowledged,
+            messages: ready + unacknowledged + backing_off,
             messages_ready: ready,
             messages_unacknowledged: unacknowledged,
+            messages_delayed: backing_off,
+            message_bytes_ready: ready_bytes,
             consumers,
+            dead_letters,
         }
     }
 }

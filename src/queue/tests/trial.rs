@@ -205,6 +205,7 @@ impl Trial {
             .values_mut()
             .filter(|item| matches!(item.state, State::Held(..)))
             .for_each(|item| item.state = State::Ready);
+        model.seen.retain(|_| self.rig.context.has_journal);
         let Model { items, seen, .. } = model;
         self.model = Model { items, seen, consumers: BTreeMap::new(), ..self.model.clone() };
         self.rig = self.rig.reloaded(entry);

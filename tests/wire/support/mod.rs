@@ -1,5 +1,6 @@
 //! The fixture, two clients, and ways to wait.
 
+mod arguments;
 mod client;
 mod endpoint;
 mod methods;
@@ -11,6 +12,7 @@ mod wire_steps;
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
+pub use arguments::*;
 pub use client::*;
 pub use endpoint::*;
 pub use leveret::frontend::amqp091::codec::Method::{self, *};
