@@ -7,10 +7,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let descriptors = protox::compile(["cluster.proto"], ["proto"])?;
     tonic_prost_build::configure().bytes(".").build_transport(false).compile_fds(descriptors)?;
 
+    println!("cargo::rustc-check-cfg=cfg(shared_rocksdb)");
     println!("cargo::rerun-if-env-changed=ROCKSDB_LIB_DIR");
     println!("cargo::rerun-if-env-changed=ROCKSDB_STATIC");
     if let (Ok(dir), None) = (env::var("ROCKSDB_LIB_DIR"), env::var_os("ROCKSDB_STATIC")) {
         println!("cargo::rustc-link-arg=-Wl,-rpath,{dir}");
+        println!("cargo::rustc-cfg=shared_rocksdb");
     }
     Ok(())
 }

@@ -4,3 +4,12 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> std::process::ExitCode {
     leveret::cli::main()
 }
+
+/// Stands in for `rocksdb::crc32c::Extend`. A shared RocksDB is built for any processor, and so checksums in
+/// software, at a twentieth of the speed. The dynamic linker prefers this symbol; the result is the same either way.
+#[cfg(all(shared_rocksdb, target_os = "linux"))]
+#[unsafe(export_name = "_ZN7rocksdb6crc32c6ExtendEjPKcm")]
+unsafe extern "C" fn crc32c_extend(crc: u32, data: *const u8, length: usize) -> u32 {
+    // SAFETY: RocksDB passes `length` readable bytes, though the pointer may be null if there are none.
+    if length == 0 { crc } else { crc32c::crc32c_append(crc, unsafe { std::slice::from_raw_parts(data, length) }) }
+}

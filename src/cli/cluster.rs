@@ -183,7 +183,7 @@ fn recover(survivor: &Survivor, yes: bool) -> Result<()> {
     eprintln!("nodes had are lost, although they were confirmed, and acknowledged messages may come again.");
     eprintln!("{} durable queues have no copy here, and come back empty.", lost_queues.len());
     lost_queues.iter().take(20).for_each(|queue| eprintln!("  {queue:?}"));
-    let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
     let outcome = (|| {
         if !yes {
             ensure!(std::io::stdin().is_terminal(), "nothing was changed: pass --yes to go ahead");

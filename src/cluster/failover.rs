@@ -5,13 +5,13 @@
 //! the leader lives.
 
 use std::collections::HashMap;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use openraft::raft::{TransferLeaderRequest, TransferLeaderResponse};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio::time::{sleep, timeout};
 
 use super::Cluster;
@@ -25,11 +25,22 @@ const PATIENCE: Duration = Duration::from_millis(100);
 type Testimony = HashMap<GroupId, Option<LogId>>;
 
 impl Cluster {
+    /// Connects from the same address as every other call does, so that it meets the same firewall rules.
+    async fn knock(&self, address: &str) -> io::Result<TcpStream> {
+        if self.bind.is_unspecified() {
+            return TcpStream::connect(address).await;
+        }
+        let target = lookup_host(address).await?.find(|target| target.is_ipv4() == self.bind.is_ipv4());
+        let socket = if self.bind.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.bind((self.bind, 0).into())?;
+        socket.connect(target.ok_or(ErrorKind::NotFound)?).await
+    }
+
     async fn refuses_connections(&self, node: NodeId) -> bool {
         let Ok(peer) = self.peer(node) else { return false };
         // A dying process closes its sockets one by one, and its listener may be the last.
         for _ in 0..4 {
-            match timeout(PATIENCE, TcpStream::connect(&peer.address)).await {
+            match timeout(PATIENCE, self.knock(&peer.address)).await {
                 Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => return true,
                 Ok(_) => sleep(Duration::from_millis(3)).await,
                 Err(_) => break,

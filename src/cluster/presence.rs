@@ -85,7 +85,7 @@ impl Cluster {
         match signal {
             Signal::Gossip(message) => self.gossip.put(from, message),
             Signal::Announce(Announcement { leading, willing }) => {
-                *peer.willing.lock() = (willing).then(Instant::now);
+                *peer.willing.lock() = willing.then(Instant::now);
                 self.note_leaders(from, &leading);
             }
         }
@@ -107,7 +107,10 @@ impl Cluster {
                         _ = announcement.changed() => None,
                         _ = repeat.tick() => None,
                     };
-                    let signal = signal.unwrap_or_else(|| Signal::Announce(announcement.borrow().clone()));
+                    let signal = signal.unwrap_or_else(|| {
+                        let own = announcement.borrow().clone();
+                        Signal::Announce(Announcement { willing: own.willing && self.lease.is_valid(), ..own })
+                    });
                     // Everything here is sent again, so what does not fit can be dropped.
                     _ = frames.try_send(encode(&signal));
                 }

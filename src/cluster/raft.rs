@@ -1,5 +1,6 @@
 //! Raft's calls between nodes, from both ends.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -180,6 +181,11 @@ impl RaftNetworkV2<Types> for Replica {
             if this.heartbeats {
                 return Ok(requests.then(|request| this.heartbeat(request)).boxed());
             }
+            // Nobody waits for a shard's replica to apply, so a commit can ride with the next entry or heartbeat.
+            // openraft matches answers by their log ids, and so misses none.
+            let (prompt, mut first) = (this.group == GroupId::TOPOLOGY, true);
+            let requests = requests
+                .filter(move |request| ready(std::mem::take(&mut first) || prompt || !request.entries.is_empty()));
             let mut client = this.cluster.peer(this.node).map_err(unreachable::<RPCError<_>>)?.data.clone();
             let request =
                 this.cluster.request(this.node, this.group, Outgoing::new(requests.map(|request| encode(&request))));

@@ -155,21 +155,22 @@ impl Group {
     pub async fn propose(
         &self,
         term: Term,
-        proposal: Proposal,
-        committed: impl FnOnce() + Send + 'static,
+        mut proposal: Proposal,
+        committed: impl Fn() + Send + Sync + 'static,
         completed: impl FnOnce(Option<(u64, Bytes)>) + Send + 'static,
     ) -> anyhow::Result<()> {
         let completed = Box::new(|result: ClientWriteResult<Types>| {
             completed(result.ok().map(|done| (done.log_id.index, done.data)))
         });
-        let responder = Responder { committed: Some(Box::new(committed)), completed };
+        proposal.committed = Some(Arc::new(committed));
+        let responder = Responder { committed: proposal.committed.clone(), completed };
         Ok(self.raft.write(proposal).with_leader(term).responder(responder).await?)
     }
 
     /// Like [`Self::propose`], and waits.
     pub async fn write(&self, term: Term, payload: Bytes) -> anyhow::Result<(u64, Bytes)> {
         let (sender, receiver) = tokio::sync::oneshot::channel();
-        self.propose(term, Proposal { payload, chunks: Vec::new() }, || {}, |outcome| _ = sender.send(outcome)).await?;
+        self.propose(term, Proposal::new(payload, Vec::new()), || {}, |outcome| _ = sender.send(outcome)).await?;
         receiver.await?.ok_or_else(|| anyhow::anyhow!("this node does not lead a majority"))
     }
 

@@ -61,9 +61,9 @@ fn size(entry: &Entry) -> usize {
 }
 
 fn without_bodies(entry: &Entry) -> Entry {
-    let Some(Proposal { payload, chunks }) = proposal(entry) else { return entry.clone() };
+    let Some(Proposal { payload, chunks, .. }) = proposal(entry) else { return entry.clone() };
     let chunks = chunks.iter().map(|(id, _)| (*id, None)).collect();
-    Entry { log_id: entry.log_id, payload: EntryPayload::Normal(Proposal { payload: payload.clone(), chunks }) }
+    Entry { log_id: entry.log_id, payload: EntryPayload::Normal(Proposal::new(payload.clone(), chunks)) }
 }
 
 fn indexes(range: impl RangeBounds<u64>) -> Range<u64> {
@@ -191,7 +191,7 @@ impl RaftLogStorage<Types> for Log {
         entries: I,
         callback: IOFlushed<Types>,
     ) -> io::Result<()> {
-        let (mut ops, mut next) = (Vec::new(), 0);
+        let (mut ops, mut next, mut committed) = (Vec::new(), 0, Vec::new());
         let mut tail = self.tail.lock();
         for entry in entries {
             for (id, body) in proposal(&entry).iter().flat_map(|proposal| &proposal.chunks) {
@@ -200,6 +200,10 @@ impl RaftLogStorage<Types> for Log {
                 );
             }
             ops.push(Op::Put(Family::Log, self.entry_key(entry.log_id.index), record::encode(&without_bodies(&entry))));
+            // A second voter comes only after its entry as a learner has been applied.
+            committed.extend(
+                proposal(&entry).filter(|_| self.keys.is_alone()).and_then(|proposal| proposal.committed.clone()),
+            );
             next = entry.log_id.index + 1;
             tail.bytes += size(&entry);
             tail.entries.push_back(entry);
@@ -207,6 +211,7 @@ impl RaftLogStorage<Types> for Log {
         let (shared, truncations) = (self.tail.clone(), tail.truncations);
         drop(tail);
         self.keys.storage.write_then(ops, Urgency::Sync, move || {
+            committed.iter().for_each(|committed| committed());
             let mut tail = shared.lock();
             if tail.truncations == truncations {
                 tail.flushed = tail.flushed.max(next);
@@ -257,9 +262,8 @@ pub async fn take_over(keys: Arc<Keyspace>, payload: Option<bytes::Bytes>) -> io
         log.purge(applied).await?;
     }
     let alone = EntryPayload::Membership(Membership::new_with_defaults(vec![[node].into()], []));
-    let payloads = [alone]
-        .into_iter()
-        .chain(payload.map(|payload| EntryPayload::Normal(Proposal { payload, chunks: Vec::new() })));
+    let payloads =
+        [alone].into_iter().chain(payload.map(|payload| EntryPayload::Normal(Proposal::new(payload, Vec::new()))));
     let entries = (last.map_or(0, |id| id.index + 1)..).zip(payloads);
     let entries = entries.map(|(index, payload)| Entry { log_id: LogId::new(term.into(), index), payload });
     log.save_vote(&VoteOf::<Types>::new_committed(term, node)).await?;

@@ -5,8 +5,11 @@ mod keyspace;
 mod log;
 mod snapshot;
 mod state_machine;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
+use std::sync::Arc;
 
 use bytes::Bytes;
 pub use group::{Group, Progress};
@@ -37,18 +40,34 @@ pub type LogId = LogIdOf<Types>;
 pub type Term = u64;
 
 /// The content of a log entry.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Proposal {
     /// For the group's [`Machine`].
     pub payload: Bytes,
     /// Stored once, under their own keys, where queues read them. A body is absent where it is not needed: in the
     /// log's own records, when applying, and once a later committed entry has freed it.
     pub chunks: Vec<(ChunkId, Option<Chunk>)>,
+    /// Tells the proposer, perhaps twice, that the entry is committed. In a group of one the writer's thread does
+    /// so at the fsync, which saves a confirm the way through Raft.
+    #[serde(skip)]
+    committed: Option<Committed>,
 }
 
+type Committed = Arc<dyn Fn() + Send + Sync>;
+
 impl Proposal {
+    pub fn new(payload: Bytes, chunks: Vec<(ChunkId, Option<Chunk>)>) -> Self {
+        Self { payload, chunks, committed: None }
+    }
+
     pub fn size(&self) -> usize {
         self.payload.len() + self.chunks.iter().flat_map(|(_, chunk)| chunk).map(Chunk::size).sum::<usize>()
+    }
+}
+
+impl fmt::Debug for Proposal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 
@@ -60,7 +79,7 @@ impl fmt::Display for Proposal {
 
 /// Reports on a write from within Raft's own tasks, which saves waking one more.
 pub struct Responder<T> {
-    committed: Option<Box<dyn FnOnce() + Send>>,
+    committed: Option<Committed>,
     completed: Box<dyn FnOnce(T) + Send>,
 }
 

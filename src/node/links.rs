@@ -15,7 +15,7 @@ use super::Node;
 use crate::broker::{Broker, Link};
 use crate::cluster::{Frame, Frames, Status, decode, encode};
 use crate::ids::{Incarnation, NodeId, QueueId, ShardId};
-use crate::shard::protocol::{Reply, Request};
+use crate::shard::protocol::{Body, Call, Reply, Request};
 
 const RETRY: Duration = Duration::from_millis(50);
 /// How many requests, or lists of replies, share a frame at most.
@@ -25,14 +25,33 @@ const PER_FRAME: usize = 32;
 /// that is merely new for one that is deleted.
 type Requests = (QueueId, Vec<Arc<Request>>);
 
+fn may_name(request: &Request, new: impl Fn(QueueId) -> bool) -> bool {
+    match &request.body {
+        Body::Batch(batch) => {
+            let appended = batch.appends.iter().flat_map(|append| &append.queues);
+            batch
+                .commands
+                .iter()
+                .map(|(queue, ..)| queue)
+                .chain(appended)
+                .any(|queue| new(queue.delays_of().map_or(*queue, |vhost| QueueId(vhost.0))))
+        }
+        Body::Call(call) => !matches!(call, Call::Sync(_)),
+    }
+}
+
 impl Node {
     pub(super) async fn keep_links(self: Arc<Self>, broker: Arc<Broker>) {
         let (mut replanned, mut stays) = (self.shards.replanned.subscribe(), broker.stays());
-        let (mut tasks, mut drivers) = (JoinSet::new(), BTreeMap::new());
+        let (mut tasks, mut drivers, mut driven) = (JoinSet::new(), BTreeMap::new(), None);
         let mut second = tokio::time::interval(Duration::from_secs(1));
         second.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             let (topology, incarnation) = (self.topology.current(), stays.borrow_and_update().incarnation);
+            if driven.replace(incarnation) != Some(incarnation) {
+                tasks.shutdown().await;
+                drivers.clear();
+            }
             for shard in topology.shards.keys().copied() {
                 let drive = || tasks.spawn(self.clone().drive_link(shard, broker.link(shard), incarnation));
                 drivers.entry(shard).or_insert_with(drive);
@@ -46,10 +65,7 @@ impl Node {
                 _ = replanned.changed() => {}
                 _ = second.tick() => broker.check_links(),
                 Some(_) = tasks.join_next() => {}
-                _ = stays.changed() => {
-                    tasks.shutdown().await;
-                    drivers.clear();
-                }
+                _ = stays.changed() => {}
             }
         }
     }
@@ -130,7 +146,10 @@ impl Node {
             while let Some(frame) = frames.next().await {
                 let (newest, requests): Requests =
                     decode(&frame).inspect_err(|error| tracing::warn!("{error}")).ok()?;
-                if topology.current().newest_queue() < newest {
+                let known = topology.current().newest_queue();
+                if known < newest
+                    && requests.iter().any(|request| may_name(request, |queue| known < queue && queue <= newest))
+                {
                     topology.wait_until(|topology| topology.newest_queue() >= newest).await;
                 }
                 let accepted = accepted.lock();

@@ -50,7 +50,13 @@ struct Node {
 
 /// Serves until SIGTERM or SIGINT.
 pub fn serve(settings: Settings) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().max_blocking_threads(64).build()?;
+    // One core is left to the writer. Where tasks outnumber free cores, waking them costs more than it gains.
+    let workers = std::thread::available_parallelism()?.get().max(2) - 1;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(workers)
+        .enable_all()
+        .max_blocking_threads(64)
+        .build()?;
     let outcome = runtime.block_on(run(settings));
     runtime.shutdown_background();
     outcome

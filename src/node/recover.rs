@@ -1,14 +1,18 @@
 //! Makes one surviving data directory a cluster of its own, when a majority is lost for good.
 
 use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::ensure;
 
+use crate::cluster::{Cluster, Network};
 use crate::ids::{GroupId, Name, ShardId};
-use crate::journal::{Keyspace, take_over};
-use crate::storage::{Directory, Storage, record};
+use crate::journal::{Group, Keyspace, take_over};
+use crate::shard::{ShardMachine, forget_runs_without_chunks};
+use crate::storage::{Directory, Storage, Urgency, record};
 use crate::topology::{Command, Membership, ShardKind, Topology};
 
 /// What a stopped node's disk holds. Nothing is changed before [`Survivor::recover`].
@@ -53,8 +57,18 @@ impl Survivor {
         self.storage
             .directory
             .update(|identity| (identity.cluster, identity.removed) = (rand::random_range(1..1 << 53), false))?;
-        for shard in &self.shards {
-            take_over(Keyspace::open(self.storage.clone(), *shard), None).await?;
+        let alone =
+            Cluster::new(self.storage.node_id(), 0, Ipv4Addr::LOCALHOST.into(), String::new(), None, Duration::ZERO);
+        for &shard in &self.shards {
+            let keys = Keyspace::open(self.storage.clone(), shard);
+            take_over(keys.clone(), None).await?;
+            let group =
+                Group::start(keys.clone(), Box::<ShardMachine>::default(), Network(alone.clone(), shard), 0).await?;
+            group.lead().await?;
+            group.raft.write_blank().await?;
+            group.raft.shutdown().await?;
+            self.storage.written(Vec::new(), Urgency::Now).await;
+            self.storage.written(forget_runs_without_chunks(&keys), Urgency::Sync).await;
         }
         let command =
             Command::Membership(Membership::Recover { node: self.storage.node_id(), shards: self.shards.clone() });

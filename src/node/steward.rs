@@ -110,9 +110,12 @@ impl Node {
         if stopping {
             return if let Some(to) = successors.first() { transfer(*to).await } else { Ok(true) };
         }
-        // A shard must not follow a plan that may be out of date.
+        // Without a lease the plan may be out of date, and so may this node's knowledge of the queues.
         if id != GroupId::TOPOLOGY && !self.cluster.lease.is_valid() {
-            return Ok(self.broker.get().is_none_or(|broker| broker.readiness().is_err()));
+            return match successors.first().filter(|_| self.broker.get().is_some()) {
+                Some(to) => transfer(*to).await,
+                None => Ok(true),
+            };
         }
 
         let membership = group.status().membership_config;

@@ -29,6 +29,15 @@ pub struct QueueRecord {
     origin: Option<Origin>,
 }
 
+impl QueueRecord {
+    /// For a queue that is not running: takes a run out of the count, as its record is deleted.
+    pub fn drop_run(&mut self, run: &RunRecord) {
+        if !self.purged.overlaps(&(run.first..run.end())) {
+            self.live -= run.live;
+        }
+    }
+}
+
 #[derive(Debug)]
 pub enum Change<'a> {
     /// The chunk comes with the first write of a run.

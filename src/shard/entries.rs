@@ -156,7 +156,7 @@ impl Leader {
             storage.write(scratch, Urgency::Lazy);
         }
         self.position.entry += 1;
-        let proposal = Proposal { payload: record::encode(&Payload::Writes(self.position.clone(), journal)), chunks };
+        let proposal = Proposal::new(record::encode(&Payload::Writes(self.position.clone(), journal)), chunks);
         let applied = move |applied: Option<_>| match applied.is_some() {
             true => storage.write_then(Vec::new(), Urgency::Lazy, move || on_store.post(Input::Stored(number))),
             false => on_store.post(Input::Refused),

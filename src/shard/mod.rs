@@ -22,6 +22,7 @@ use tokio::task::JoinSet;
 pub use machine::ShardMachine;
 use protocol::{Reply, Request};
 pub use spool::{Forward, Forwarded, Spool};
+pub use store::forget_runs_without_chunks;
 
 use crate::ids::{ClientId, Incarnation, QueueId};
 use crate::journal::{Group, Keyspace, Term};

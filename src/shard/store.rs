@@ -64,6 +64,24 @@ pub fn read_queues(keys: &Keyspace) -> Vec<(QueueId, QueueRecord)> {
     queues
 }
 
+/// The writes that forget the runs whose chunks this replica never got. Their messages were settled before it
+/// caught up with them, which matters only if it must go on without the rest of the log.
+pub fn forget_runs_without_chunks(keys: &Keyspace) -> Vec<Op> {
+    let mut ops = Vec::new();
+    for (queue, mut record) in read_queues(keys) {
+        keys.scan(&run_key(queue, 0), &run_key(queue, MessageId::MAX), |key, value| {
+            let run: RunRecord = record::decode(value);
+            if keys.chunk(run.chunk).is_none() {
+                record.drop_run(&run);
+                ops.push(keys.delete(key));
+            }
+            true
+        });
+        ops.push(keys.put(&queue_key(queue), record::encode(&record)));
+    }
+    ops
+}
+
 pub fn read_outcomes(keys: &Keyspace) -> Vec<(RequestId, Answer)> {
     let mut outcomes = Vec::new();
     keys.scan(b"o", b"p", |key, value| {

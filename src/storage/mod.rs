@@ -5,8 +5,10 @@
 
 mod directory;
 mod janitor;
+mod mark;
 mod options;
 pub mod record;
+mod torn_tail;
 mod writer;
 
 use std::fmt::Display;
@@ -15,7 +17,7 @@ use std::sync::Arc;
 
 use anyhow::Context as _;
 use bytes::Bytes;
-use rocksdb::{ColumnFamily, DB, ReadOptions};
+use rocksdb::{ColumnFamily, DB, ErrorKind, ReadOptions};
 use smallvec::SmallVec;
 
 pub use directory::Directory;
@@ -65,10 +67,18 @@ pub struct Storage {
 impl Storage {
     /// RocksDB's buffers and caches together stay near `memory`.
     pub fn open(directory: Directory, memory: usize) -> anyhow::Result<Arc<Self>> {
-        let db = options::open(&directory.database(), memory)
-            .with_context(|| format!("cannot open the database in {}", directory.path.display()))?;
+        let path = directory.database();
+        let db = match options::open(&path, memory) {
+            Err(error) if error.kind() == ErrorKind::Corruption && torn_tail::mend(&path)? => {
+                options::open(&path, memory)
+            }
+            opened => opened,
+        };
+        let failure = || format!("cannot open the database in {}", directory.path.display());
+        let db = db.with_context(failure)?;
+        let mark = mark::Mark::check(&db, &path).with_context(failure)?;
         let db = Box::leak(Box::new(db));
-        let writer = writer::Writer::start(db)?;
+        let writer = writer::Writer::start(db, mark)?;
         janitor::start(db, writer.clone())?;
         Ok(Arc::new(Self { db, writer, directory }))
     }

@@ -18,7 +18,7 @@ pub fn open(path: &Path, memory: usize) -> Result<DB, Error> {
     options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
     options.set_track_and_verify_wals_in_manifest(true);
     // Bounds both the disk that a quiet family pins and the time that a restart takes.
-    options.set_max_total_wal_size(256 * MIB as u64);
+    options.set_max_total_wal_size(128 * MIB as u64);
     options.set_max_background_jobs(4);
     options.set_max_open_files(512);
     options.set_allow_concurrent_memtable_write(false);

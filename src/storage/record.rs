@@ -8,9 +8,13 @@ use serde::de::DeserializeOwned;
 pub const FORMAT: u8 = 1;
 
 pub fn encode(value: &impl Serialize) -> Bytes {
-    let mut bytes = Vec::with_capacity(96);
-    bytes.push(FORMAT);
-    postcard::to_extend(value, bytes).expect("records have no field that fails to encode").into()
+    // Measuring first is cheaper than growing, above all for a record that holds chunks.
+    let encode = |record| {
+        let mut bytes = Vec::with_capacity(postcard::experimental::serialized_size(record)?);
+        postcard::to_io(record, &mut bytes)?;
+        postcard::Result::Ok(bytes)
+    };
+    encode(&(FORMAT, value)).expect("records have no field that fails to encode").into()
 }
 
 pub fn try_decode<T: DeserializeOwned>(bytes: &[u8]) -> anyhow::Result<T> {

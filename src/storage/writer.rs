@@ -8,6 +8,7 @@ use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 use rocksdb::{DB, WriteBatch, WriteOptions};
 
+use super::mark::Mark;
 use super::{Family, Key, fail};
 
 /// How long a lazy write waits for one that it can ride with.
@@ -56,10 +57,10 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(db: &'static DB) -> std::io::Result<Arc<Self>> {
+    pub fn start(db: &'static DB, mark: Mark) -> std::io::Result<Arc<Self>> {
         let writer = Arc::new(Self::default());
         let shared = writer.clone();
-        std::thread::Builder::new().name("writer".into()).spawn(move || shared.run(db))?;
+        std::thread::Builder::new().name("writer".into()).spawn(move || shared.run(db, mark))?;
         Ok(writer)
     }
 
@@ -88,7 +89,7 @@ impl Writer {
         std::mem::take(&mut waiting)
     }
 
-    fn run(&self, db: &DB) {
+    fn run(&self, db: &DB, mut mark: Mark) {
         let families = Family::ALL.map(|family| family.of(db));
         let [plain, mut synced, mut unlogged] = [(); 3].map(|()| WriteOptions::default());
         synced.set_sync(true);
@@ -120,13 +121,18 @@ impl Writer {
             let mut outcome = match logged.is_empty() {
                 true if sync => db.flush_wal(true),
                 true => Ok(()),
-                false => db.write_opt(logged, if sync { &synced } else { &plain }),
+                false => db.write_opt(logged, if sync { &synced } else { &plain }).map(|()| {
+                    if sync {
+                        mark.synced(db.latest_sequence_number());
+                    }
+                }),
             };
             if !scratch.is_empty() {
                 outcome = outcome.and_then(|()| db.write_opt(scratch, &unlogged));
             }
             outcome.unwrap_or_else(|error| fail("write", error));
             jobs.into_iter().filter_map(|(_, done)| done).for_each(|done| done());
+            mark.write(matches!(urgency, Urgency::Lazy | Urgency::Last));
             if urgency == Urgency::Last {
                 return;
             }

@@ -232,6 +232,7 @@ impl Draft {
                 shard.replicas.iter().filter_map(|each| if *each == node.id { heir } else { Some(*each) }).collect();
             shard.plan(replicas);
             shard.leaving.retain(|each| *each != node.id);
+            shard.leader = heir.filter(|_| shard.leader == node.id).unwrap_or(shard.leader);
             self.put(Record::Shard(shard));
         }
         let heir = heir.or_else(|| self.nodes.values().find(|node| !node.draining).map(|node| node.id));

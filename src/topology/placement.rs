@@ -154,6 +154,30 @@ fn spread(shards: &mut [Vec<NodeId>], load: &mut Load) {
     }
 }
 
+/// Gives each shard one of its choices, and no node twice where that can be avoided: a bipartite matching.
+fn match_leaders(choices: &[Vec<NodeId>]) -> Vec<NodeId> {
+    fn seat(
+        shard: usize,
+        choices: &[Vec<NodeId>],
+        seats: &mut BTreeMap<NodeId, usize>,
+        asked: &mut Vec<NodeId>,
+    ) -> bool {
+        let free = choices[shard].iter().find(|node| !seats.contains_key(node));
+        let vacated = |node: &&NodeId| {
+            !asked.contains(node) && {
+                asked.push(**node);
+                seat(seats[node], choices, seats, asked)
+            }
+        };
+        let node = free.or_else(|| choices[shard].iter().find(vacated));
+        node.map(|node| seats.insert(*node, shard)).is_some()
+    }
+    let (mut seats, mut leaders) = (BTreeMap::new(), Vec::from_iter(choices.iter().map(|choices| choices[0])));
+    (0..choices.len()).for_each(|shard| _ = seat(shard, choices, &mut seats, &mut Vec::new()));
+    seats.into_iter().for_each(|(node, shard)| leaders[shard] = node);
+    leaders
+}
+
 impl Draft {
     pub(super) fn add_shard(&mut self, kind: ShardKind, replicas: Vec<NodeId>) -> ShardId {
         let (id, placed) = (GroupId(self.count(|counters| counters.shards += 1).shards), kind == ShardKind::Transient);
@@ -198,15 +222,21 @@ impl Draft {
         let (mut load, mut led) = (none.clone(), none.clone());
         let mut plans: Vec<_> = replicated.iter().map(|shard| shard.replicas.clone()).collect();
         spread(&mut plans, &mut load);
-        // The oldest shards choose first, since they hold the queues that exist.
-        let mut choose_leader = |replicas: &[NodeId], current: Option<NodeId>| {
-            let leader =
-                *replicas.iter().min_by_key(|node| (led[node], Some(**node) != current)).expect("a shard has replicas");
-            led.entry(leader).and_modify(|led| *led += 1);
-            leader
-        };
-        for (before, replicas) in replicated.iter().zip(plans) {
-            let mut shard = ShardDef { leader: choose_leader(&replicas, Some(before.leader)), ..before.clone() };
+        // In rounds that give each node one lead, the oldest shards first, since they hold the queues that exist.
+        let mut leaders = Vec::new();
+        for (before, plans) in replicated.chunks(none.len()).zip(plans.chunks(none.len())) {
+            let choices = before.iter().zip(plans).map(|(before, replicas)| {
+                let mut choices = replicas.clone();
+                choices.sort_by_key(|node| (led[node], *node != before.leader));
+                choices
+            });
+            for leader in match_leaders(&choices.collect::<Vec<_>>()) {
+                led.entry(leader).and_modify(|led| *led += 1);
+                leaders.push(leader);
+            }
+        }
+        for ((before, replicas), leader) in replicated.iter().zip(plans).zip(leaders) {
+            let mut shard = ShardDef { leader, ..before.clone() };
             shard.plan(replicas);
             if shard != *before {
                 self.put(Record::Shard(shard));
@@ -274,7 +304,7 @@ mod tests {
                     counts.clone().max().unwrap() - counts.min().unwrap()
                 };
                 assert!(spread(&|shard, node| shard.replicas.contains(&node)) <= 2);
-                assert!(spread(&|shard, node| shard.leader == node) <= 3);
+                assert!(spread(&|shard, node| shard.leader == node) <= 2);
                 assert!(nodes.iter().all(|node| topology.shards[&node.one_copy].replicas == [node.id]));
                 assert_eq!(nodes.iter().filter(|node| node.voter).count(), nodes.len().min(5));
             }

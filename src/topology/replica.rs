@@ -73,23 +73,37 @@ impl Replica {
         _ = self.watch().wait_for(|_| holds(&self.shared.current.load())).await;
     }
 
-    /// Whether a command has to wait for anything. One that is refused, or whose result every node has already, is
-    /// answered from this copy.
+    /// Whether a command has to wait for anything. One that is refused, or changes nothing, is answered from this
+    /// copy if every other node would answer the same.
     pub fn would_change(&self, command: &Command) -> Result<bool> {
         let (current, settled) = (self.shared.current.load(), self.settled.load());
         let changes = |topology: &Topology| topology.after(command.clone()).map(|(_, changes)| !changes.is_empty());
-        Ok(changes(&current)? || !Arc::ptr_eq(&current, &settled.1) && changes(&settled.1) != Ok(false))
+        match changes(&current) {
+            outcome if outcome == Ok(true) || Arc::ptr_eq(&current, &settled.1) || outcome == changes(&settled.1) => {
+                outcome
+            }
+            _ => Ok(true),
+        }
+    }
+
+    /// Returns once no node has a queue that this one lacks already.
+    pub async fn await_absence(&self, vhost: &str, queue: &str) {
+        if self.settled.load().1.vhosts.get(vhost).is_some_and(|vhost| vhost.queues.contains_key(queue)) {
+            self.settle().await;
+        }
     }
 
     /// Returns once the change is durable, and every later publish on any node obeys it.
     pub async fn change(&self, command: Command) -> Result<()> {
         let change = async {
             self.cluster.lease.wait().await;
-            if !self.shared.current.load().after(command.clone())?.1.is_empty() {
-                self.propose(&command).await?;
-            }
+            let outcome = match self.shared.current.load().after(command.clone()).map(|(_, changes)| changes.is_empty())
+            {
+                Ok(false) => self.propose(&command).await,
+                answered => answered.map(drop),
+            };
             self.settle().await;
-            Ok(())
+            outcome
         };
         let late = |_| refusal!(InternalError, "the cluster has no majority, so the change may or may not take effect");
         timeout(PATIENCE, change).await.map_err(late)?

@@ -9,6 +9,7 @@ mod support;
 mod acks;
 mod backlog;
 mod channels;
+mod cluster;
 mod command_line;
 mod consumers;
 mod content;

@@ -184,3 +184,38 @@ fn a_frozen_process_goes_on_where_it_stopped() {
     wire.await_confirms(0, 1);
     assert_eq!(wire.drain("q", 2), ["a", "b"]);
 }
+
+/// Kills a node whose last write is of 20 KiB, and changes its write-ahead log.
+fn damaged_node(damage: impl FnOnce(&mut Vec<u8>)) -> Node {
+    let mut node = Node::start();
+    node.wire().call(declare("q").durable());
+    node.wire().store("q", &["confirmed"]).store("q", &[noise(20 * KIB)]);
+    node.kill();
+
+    let files = std::fs::read_dir(node.data_dir().join("db")).unwrap().map(|entry| entry.unwrap().path());
+    let log = files.filter(|path| path.extension().is_some_and(|extension| extension == "log")).max().unwrap();
+    let mut bytes = std::fs::read(&log).unwrap();
+    damage(&mut bytes);
+    std::fs::write(log, bytes).unwrap();
+    node
+}
+
+#[test]
+fn a_last_write_that_a_power_cut_tore_is_dropped_without_an_operator() {
+    let mut node = damaged_node(|log| {
+        let torn = (log.len() - 10 * KIB).next_multiple_of(512);
+        log[torn..].fill(0);
+    });
+    // A real cut comes before the fsync, and so before the mark that follows it.
+    std::fs::remove_file(node.data_dir().join("db/synced")).unwrap();
+    node.restart(|_| {});
+    assert_eq!(node.connect().drain("q"), ["confirmed"]);
+}
+
+#[test]
+fn a_log_that_has_lost_synced_writes_stops_the_node() {
+    let mut node = damaged_node(|log| log.truncate(100));
+    node.spawn();
+    assert!(!node.await_exit().success());
+    assert!(node.log().contains("has lost writes that had been synced"), "{}", node.log());
+}

@@ -157,10 +157,13 @@ impl Session<'_> {
     }
 
     pub fn delete_queue(&mut self, name: &str, if_unused: bool, if_empty: bool) -> Result<()> {
-        let queue = match self.queue(&clean(self.or_last_queue(name)?)) {
+        let (name, vhost) = (clean(self.or_last_queue(name)?), self.shared.vhost.clone());
+        let queue = match self.queue(&name) {
             Err(error) if error.code == Code::NotFound => {
-                self.complete(Ok(Completion::Messages(0)));
-                return Ok(());
+                return self.spawn(|broker| async move {
+                    broker.topology.await_absence(&vhost, &name).await;
+                    Ok(Completion::Messages(0))
+                });
             }
             queue => queue?,
         };

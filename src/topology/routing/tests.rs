@@ -7,7 +7,7 @@ use crate::auth::User;
 use crate::ids::{ClientId, Incarnation, Name};
 use crate::message::{Table, TableBuilder};
 use crate::topology::{
-    Binding, Change, Command, Endpoint, ExchangeDef, ExchangeKind, QueueDeclaration, Record, Topology,
+    Binding, Change, Command, Endpoint, ExchangeDef, ExchangeKind, Membership, QueueDeclaration, Record, Topology,
 };
 
 /// A topology, and the records that a node would have on disk for it.
@@ -20,8 +20,16 @@ struct Bench {
 impl Bench {
     fn new() -> Self {
         let mut bench = Self::default();
-        bench.apply(Command::Found(User::administrator("guest", "guest")));
-        bench.apply(Command::Register { node: 1, name: "node".into() });
+        let (node, name, address) = (1, Name::from("node"), String::new());
+        let start = [
+            Membership::Found { user: User::administrator("guest", "guest"), nodes: 1 },
+            Membership::Join { node, name: name.clone(), address: address.clone() },
+            Membership::Register { node, name, address },
+        ];
+        start.into_iter().for_each(|step| bench.apply(Command::Membership(step)));
+        for shard in bench.topology.shards.clone().values() {
+            bench.apply(Command::Membership(Membership::Placed { shard: shard.id, version: shard.version }));
+        }
         bench
     }
 

@@ -2,7 +2,9 @@
 
 mod arguments;
 mod client;
+mod cluster;
 mod endpoint;
+mod load;
 mod methods;
 mod node;
 mod tables;
@@ -14,8 +16,10 @@ use std::time::{Duration, Instant};
 
 pub use arguments::*;
 pub use client::*;
+pub use cluster::*;
 pub use endpoint::*;
 pub use leveret::frontend::amqp091::codec::Method::{self, *};
+pub use load::*;
 pub use methods::*;
 pub use node::*;
 pub use tables::*;

@@ -135,6 +135,16 @@ impl Node {
         self.signal(Signal::CONT);
     }
 
+    /// Kills the process, and empties its disk.
+    pub fn wipe(&mut self) {
+        self.kill();
+        fs::remove_dir_all(self.data_dir()).unwrap();
+    }
+
+    pub fn name(&self) -> String {
+        format!("leveret@{}", self.host)
+    }
+
     pub fn data_dir(&self) -> PathBuf {
         self.home.path().join("data")
     }

@@ -1,0 +1,7 @@
+//! Three nodes or more. Times are printed, never asserted; `--nocapture` shows them.
+
+mod claims;
+mod failover;
+mod formation;
+mod scaling;
+mod serving;
