@@ -6,7 +6,7 @@ use super::Millis;
 use super::config::{Config, Overflow, QueueType, Retry};
 use crate::error::{Result, refusal, refuse};
 use crate::ids::Name;
-use crate::message::{Field, TableRef};
+use crate::message::{Field, TableBuilder, TableRef};
 
 /// Arguments that a redeclare must repeat, in the order in which RabbitMQ compares them.
 const COMPARED: [&str; 24] = [
@@ -164,7 +164,9 @@ impl Config {
             "x-cache-ttl" => self.cache_ttl = Some(positive(expiry(integer(field)?)?)?),
             // Every backlog is on disk already.
             "x-max-in-memory-length" | "x-max-in-memory-bytes" => drop(count(field)?),
-            "x-queue-mode" => one_of(field, &[("default", ()), ("lazy", ())], "invalid_queue_mode")?,
+            "x-queue-mode" => {
+                one_of(field, &[("default", ()), ("lazy", ())], &format!("\"unsupported queue mode '{field}'\""))?
+            }
             "x-queue-version" => match count(field)? {
                 1 | 2 => {}
                 other => return Err(format!("\"unsupported queue version '{other}'\"")),
@@ -182,7 +184,9 @@ impl Config {
 
     /// Refuses a redeclare whose arguments ask for another queue than `current` did.
     pub fn check_redeclare(&self, current: TableRef<'_>, received: TableRef<'_>, queue: &dyn Display) -> Result<()> {
-        let (kind, asked) = (self.kind.name(), Self::parse(received, queue)?.kind.name());
+        // Only the type is validated. Any other wrong value shows as a difference, as in RabbitMQ.
+        let asked: TableBuilder = received.iter().filter(|(name, _)| *name == b"x-queue-type").collect();
+        let (kind, asked) = (self.kind.name(), Self::parse(asked.view(), queue)?.kind.name());
         if kind != asked {
             refuse!(
                 PreconditionFailed,
@@ -201,7 +205,10 @@ pub fn check_equivalent(
     subject: &dyn Display,
 ) -> Result<()> {
     let typed = |field: Option<Field<'_>>| {
-        field.map_or("none".into(), |field| format!("the value '{field}' of type '{}'", field.type_name()))
+        field.map_or("none".into(), |field| match field.is_void() {
+            true => "the value 'undefined' of type 'void'".into(),
+            false => format!("the value '{field}' of type '{}'", field.type_name()),
+        })
     };
     for name in names {
         let (received, current) = match (received.get(name), current.get(name)) {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::consumers::Turn;
 use super::death::Step;
 use super::expiry::lower;
-use super::lane::{Lane, first_id, priority_of};
+use super::lane::{first_id, priority_of};
 use super::{Context, Delivery, Effect, MessageId, Notice, Priorities, Queue, run_at};
 use crate::message::{Chunk, ChunkBuilder, Message, Property};
 
@@ -47,7 +47,7 @@ impl Queue {
 
     /// Whether a consumer could take a message, but for a write that is under way.
     pub fn is_stalled(&self) -> bool {
-        self.lanes.iter().any(Lane::is_stalled)
+        self.stalled
     }
 
     /// Returns whether a consumer is about to take more: once the disk is done, or once it has answered an offer.
@@ -55,7 +55,8 @@ impl Queue {
         self.take_turns(context);
         self.consumers.drain_grants(self.ready_tally.messages <= self.consumers.offered(), &mut context.effects);
         // A consumer whose grant has just ended may be due another offer.
-        !self.take_turns(context) || self.consumers.offered() > 0
+        self.stalled = !self.take_turns(context);
+        self.stalled || self.consumers.offered() > 0
     }
 
     /// Returns false if the first message has to wait.

@@ -111,10 +111,6 @@ impl Lane {
         moved
     }
 
-    pub fn is_stalled(&self) -> bool {
-        self.stalled
-    }
-
     /// Keeps the mark well beyond `id`. Returns whether it moved.
     pub fn run_ahead_of(&mut self, id: MessageId) -> bool {
         let close = self.mark < id + self.lead / 2;

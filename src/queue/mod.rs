@@ -175,6 +175,7 @@ pub struct Queue {
     dying: VecDeque<(Range<MessageId>, Reason)>,
     /// The last step left work undone.
     behind: bool,
+    stalled: bool,
     /// The messages that have left the head for the first time.
     turns: u64,
     timers: expiry::Timers,

@@ -7,6 +7,7 @@
 mod support;
 
 mod acks;
+mod arguments;
 mod backlog;
 mod channels;
 mod cluster;
