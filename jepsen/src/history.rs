@@ -112,8 +112,15 @@ pub enum Outcome {
 
 impl Outcome {
     pub fn of<T>(result: &anyhow::Result<T>) -> Self {
-        result.as_ref().map_or_else(|error| Self::Unknown(format!("{error:#}")), |_| Self::Ok)
+        result.as_ref().map_or_else(|error| Self::Unknown(describe(error)), |_| Self::Ok)
     }
+}
+
+/// lapin's errors repeat their causes.
+fn describe(error: &anyhow::Error) -> String {
+    let mut causes: Vec<_> = error.chain().map(ToString::to_string).collect();
+    causes.dedup_by(|cause, outer| outer.contains(&*cause));
+    causes.join(": ")
 }
 
 impl Op {

@@ -56,11 +56,30 @@ fn summary(findings: &[Finding]) -> String {
 fn faults(ops: &[Op]) -> String {
     let line = |op: &Op| match &op.action {
         Action::Fault { fault, detail } => {
-            Some(format!("{:6.1} to {:6.1} s  {fault} {detail}\n", seconds(op.start), seconds(op.end)))
+            let (start, end, effects) = (seconds(op.start), seconds(op.end), effects(op, ops));
+            Some(format!("{start:6.1} to {end:6.1} s  {fault} {detail}\n{:20}{effects}\n", ""))
         }
         _ => None,
     };
     ops.iter().filter_map(line).collect()
+}
+
+/// What the clients of each node noticed of a fault.
+fn effects(fault: &Op, ops: &[Op]) -> String {
+    let mut nodes: BTreeMap<NodeId, (Micros, usize)> = BTreeMap::new();
+    for op in ops.iter().filter(|op| op.start <= fault.end && fault.start <= op.end) {
+        match op.action {
+            Action::Publish { .. } if op.is_ok() => {
+                let (slowest, _) = nodes.entry(op.process.node).or_default();
+                *slowest = (op.end - op.start).max(*slowest);
+            }
+            Action::Disconnect => nodes.entry(op.process.node).or_default().1 += 1,
+            _ => {}
+        }
+    }
+    let effect =
+        |(node, (slowest, errors))| format!("{node}: confirms within {:.2} s, {errors} errors", seconds(slowest));
+    nodes.into_iter().map(effect).collect::<Vec<_>>().join("; ")
 }
 
 fn errors(ops: &[Op]) -> String {

@@ -40,7 +40,7 @@ pub fn check(ops: &[Op]) -> [Finding; 2] {
     }
     let (mut linearizable, mut obeyed) =
         (Finding::new("changes are linearizable"), Finding::new("publishes obey them"));
-    for (key, [changes, publishes]) in keys {
+    for (key, [mut changes, publishes]) in keys {
         let describe = |(step, op): Call<'_>| {
             let (node, start, end) = (op.process.node, seconds(op.start), seconds(op.end));
             format!("topology-{key}: {step:?} on {node}, from {start:.3} to {end:.3} s, cannot be {:?}", op.outcome)
@@ -50,6 +50,8 @@ pub fn check(ops: &[Op]) -> [Finding; 2] {
             linearizable.violations.push(describe(call));
             continue;
         }
+        // A refusal acknowledges nothing that a publish could obey.
+        changes.retain(|(_, op)| !matches!(op.outcome, Outcome::Fail(_)));
         for publish in publishes.into_iter().filter(|(_, op)| !matches!(op.outcome, Outcome::Unknown(_))) {
             obeyed.expect(first_impossible(&[&changes[..], &[publish]].concat()).is_none(), || describe(publish));
         }

@@ -37,10 +37,11 @@ impl Api {
         self.call(node, "GET", "/api/cluster").await.unwrap_or_default()
     }
 
-    /// Whether there are replicated shards, and each has three voters.
+    /// Whether there are replicated shards, and each has settled on three voters.
     pub async fn is_replicated(&self, node: NodeId) -> bool {
         let status = self.status(node).await;
         let shards = status["shards"].as_array().into_iter().flatten().filter(|shard| shard["kind"] == "replicated");
-        shards.map(|shard| shard["voters"].as_array().map_or(0, Vec::len)).min() >= Some(3)
+        let voters = |shard: &Value| shard["voters"].as_array().map_or(0, Vec::len);
+        shards.map(|shard| voters(shard) >= 3 && shard["moving"] != true).min() == Some(true)
     }
 }

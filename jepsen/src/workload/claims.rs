@@ -19,7 +19,7 @@ const SINGLE_ACTIVE: &str = "single-active-consumer";
 
 const ACCESS_REFUSED: u16 = 403;
 const RESOURCE_LOCKED: u16 = 405;
-const PACE: Duration = Duration::from_millis(200);
+const PACE: Duration = Duration::from_millis(300);
 
 pub async fn set_up(client: &Client<'_>) -> Result<()> {
     client.declare(EXCLUSIVE_CONSUMER, &[]).await?;

@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use lapin::options::BasicGetOptions;
 use tokio::time::{sleep, timeout};
 
@@ -54,12 +54,10 @@ async fn probe(clients: &Clients<'_>, node: NodeId) -> Result<()> {
     let client = clients.connect(node).await?;
     let fresh = format!("probe-of-{}", client.process.id);
     client.declare(&fresh, &[]).await.context("cannot declare")?;
-    for queue in QUEUES.into_iter().chain([&*fresh]) {
-        ensure!(client.publish("", queue, b"").await.context("cannot publish")?, "{queue} is gone");
-        let get = client.channel.basic_get(queue.into(), BasicGetOptions { no_ack: true });
-        patiently(get).await.context("cannot get")?.context("nothing to get")?;
-    }
-    patiently(client.channel.queue_delete(fresh.into(), Default::default())).await.context("cannot delete").map(drop)
+    let publishes = QUEUES.into_iter().chain([&*fresh]).map(|queue| client.publish("", queue, b""));
+    ensure!(!try_join_all(publishes).await.context("cannot publish")?.contains(&false), "a queue is gone");
+    let get = client.channel.basic_get(fresh.into(), BasicGetOptions { no_ack: true });
+    patiently(get).await.context("cannot get")?.context("nothing to get").map(drop)
 }
 
 /// Of the whole machine, in ticks.

@@ -61,7 +61,7 @@ pub async fn publish(clients: &Clients<'_>, client: &Client<'_>, gap: u64, route
             biased;
             Some(confirmed) = unconfirmed.next() => confirmed?,
             () = sleep_until(next), if unconfirmed.len() < WINDOW => {
-                for _ in 0..clients.draw(1..4) {
+                for _ in 0..clients.draw(1..6) {
                     unconfirmed.push(send(client, route()).await?);
                 }
                 next = Instant::now() + clients.draw_millis(0..2 * gap);

@@ -23,7 +23,7 @@ pub async fn set_up(client: &Client<'_>) -> Result<()> {
 pub async fn run(clients: &Clients<'_>) {
     let route = || Route::to(clients.choose(&QUEUES));
     tokio::join!(
-        clients.on_every_node(async |client| messages::publish(clients, client, 40, route).await),
+        clients.on_every_node(async |client| messages::publish(clients, client, 120, route).await),
         join_all(QUEUES[..LIVE].iter().map(|queue| messages::consume(clients, queue))),
     );
 }

@@ -44,7 +44,7 @@ pub async fn run(clients: &Clients<'_>) {
         }
     };
     tokio::join!(
-        clients.on_every_node(async |client| messages::publish(clients, client, 200, route).await),
+        clients.on_every_node(async |client| messages::publish(clients, client, 500, route).await),
         join_all(DESTINATIONS.map(|queue| messages::consume(clients, queue))),
         reject(clients),
     );

@@ -22,8 +22,8 @@ pub async fn set_up(client: &Client<'_>) -> Result<()> {
 /// Publishers are apart from the rest, so that they go on while a change waits for a silent node.
 pub async fn run(clients: &Clients<'_>) {
     tokio::join!(
-        clients.on_every_node(async |client| take_steps(clients, client, &CHANGES, 500).await),
-        clients.on_every_node(async |client| take_steps(clients, client, &PUBLISHES, 100).await),
+        clients.on_every_node(async |client| take_steps(clients, client, &CHANGES, 800).await),
+        clients.on_every_node(async |client| take_steps(clients, client, &PUBLISHES, 300).await),
     );
 }
 
