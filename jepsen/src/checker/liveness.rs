@@ -40,5 +40,6 @@ pub fn crashes(ops: &[Op]) -> Finding {
             _ => {}
         }
     }
+    finding.violations.dedup();
     finding
 }
