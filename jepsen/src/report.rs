@@ -123,7 +123,7 @@ fn plot(caption: &str, ops: &[Op], confirms: &Confirms, measure: impl Fn(&[f64])
             .margin(10)
             .x_label_area_size(35)
             .y_label_area_size(50)
-            .build_cartesian_2d(0.0..seconds(end_of(ops)), 0.0..top)?;
+            .build_cartesian_2d(0.0..seconds(end_of(ops)) * 1.08, 0.0..top)?;
         chart.configure_mesh().disable_mesh().x_desc("seconds").draw()?;
         let faults = ops.iter().filter_map(|op| match op.action {
             Action::Fault { fault, .. } => Some((fault, seconds(op.start), seconds(op.end))),

@@ -50,13 +50,14 @@ async fn exercise(options: &Options, network: Option<&Network>, clients: &Client
         workload.set_up(clients).await.with_context(|| format!("cannot set up the {workload} workload"))?;
     }
     clients.history.say("the cluster is ready");
+    let nemesis = Nemesis::new(options, network, clients, seed);
     let recovered = tokio::select! {
-        recovered = Nemesis::new(options, network, clients, seed).run() => recovered?,
+        recovered = nemesis.run() => recovered?,
         _ = join_all(workloads.iter().map(|workload| workload.run(clients))) => unreachable!("workloads never end"),
     };
     if recovered {
         clients.history.say("reading what is left");
-        join_all(workloads.iter().map(|workload| workload.finish(clients))).await;
+        nemesis.past_all_deadlines(join_all(workloads.iter().map(|workload| workload.finish(clients)))).await?;
     }
     Ok(())
 }

@@ -72,8 +72,10 @@ impl<'a> Cluster<'a> {
         Ok(node)
     }
 
+    /// The newest member takes its place, and so its clients.
     pub fn retire(&self, id: NodeId) {
-        self.launch.members.borrow_mut().retain(|&member| member != id);
+        let place = self.members().iter().position(|&member| member == id).expect("only a member retires");
+        self.launch.members.borrow_mut().swap_remove(place);
         self.node(id).kill();
     }
 

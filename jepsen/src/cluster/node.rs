@@ -1,6 +1,6 @@
 //! One `leveret serve` process, over all its restarts.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::fs::{self, File};
 use std::io::Write;
@@ -56,13 +56,22 @@ pub struct Node {
     launch: Rc<Launch>,
     log: PathBuf,
     process: RefCell<Option<Child>>,
+    /// It was asked to end.
+    stopping: Cell<bool>,
 }
 
 impl Node {
     pub fn new(id: NodeId, launch: Rc<Launch>) -> Result<Self> {
         TcpListener::bind((id.address(), 5672)).with_context(|| format!("{} is taken", id.address()))?;
         let machine = Machine::new(launch.disks.join(id.to_string()))?;
-        Ok(Self { id, machine, log: launch.logs.join(format!("{id}.log")), launch, process: RefCell::default() })
+        Ok(Self {
+            id,
+            machine,
+            log: launch.logs.join(format!("{id}.log")),
+            launch,
+            process: RefCell::default(),
+            stopping: false.into(),
+        })
     }
 
     /// Does nothing to a node that runs, or that has left the cluster.
@@ -97,6 +106,7 @@ impl Node {
     }
 
     pub fn kill(&self) {
+        self.stopping.set(false);
         if let Some(mut process) = self.process.take() {
             _ = process.kill();
             _ = process.wait();
@@ -106,18 +116,21 @@ impl Node {
     /// SIGTERM, and SIGKILL for a node that takes too long.
     pub async fn stop(&self) {
         self.signal(Signal::TERM);
+        self.stopping.set(true);
         let deadline = Instant::now() + SHUTDOWN_PATIENCE;
-        let Some(mut process) = self.process.take() else { return };
-        while matches!(process.try_wait(), Ok(None)) && Instant::now() < deadline {
+        let runs = || self.process.borrow_mut().as_mut().is_some_and(|process| matches!(process.try_wait(), Ok(None)));
+        // Another fault may kill and start the node meanwhile.
+        while self.stopping.get() {
+            if !runs() || Instant::now() > deadline {
+                return self.kill();
+            }
             sleep(Duration::from_millis(20)).await;
         }
-        _ = process.kill();
-        _ = process.wait();
     }
 
     /// How the process ended, if it did so by itself.
     pub fn take_exit(&self) -> Option<ExitStatus> {
-        let status = self.process.borrow_mut().as_mut()?.try_wait().ok()??;
+        let status = self.process.borrow_mut().as_mut().filter(|_| !self.stopping.get())?.try_wait().ok()??;
         self.process.take();
         Some(status)
     }

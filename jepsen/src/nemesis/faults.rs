@@ -15,6 +15,8 @@ use crate::history::{Action, Outcome, Pending, Process};
 /// How long a rolling restart waits for one node before it takes the next.
 const ROLLOUT_PATIENCE: Duration = Duration::from_secs(10);
 
+const DAY: i64 = 86400;
+
 impl Nemesis<'_> {
     /// Returns when the fault is over.
     pub(super) async fn strike(&self, mut blow: Blow) -> Result<()> {
@@ -36,7 +38,7 @@ impl Nemesis<'_> {
                 Ok(())
             }
             Fault::ClockJump => {
-                let offset = [2, 30, 3600, 86400][blow.rng.random_range(0..4)] * if blow.rng.random() { 1 } else { -1 };
+                let offset = [2, 30, 3600, DAY][blow.rng.random_range(0..4)] * if blow.rng.random() { 1 } else { -1 };
                 each(&|node| node.machine.set_clock_offset(offset))?;
                 hold(&format!("by {offset} s")).await;
                 each(&|node| node.machine.set_clock_offset(0))
@@ -63,6 +65,19 @@ impl Nemesis<'_> {
                 self.partition(blow).await
             }
         }
+    }
+
+    /// A deadline that was set by a clock that ran ahead is still far off. For the last read, all clocks pass it.
+    pub async fn past_all_deadlines(&self, read: impl Future) -> Result<()> {
+        let mut pending = None;
+        if self.options.faults.contains(&Fault::ClockJump) {
+            let (members, offset) = (self.cluster.members(), DAY + 60);
+            pending = Some(self.announce(Fault::ClockJump, format!("{} by {offset} s", list(&members))));
+            members.into_iter().try_for_each(|id| self.cluster.node(id).machine.set_clock_offset(offset))?;
+        }
+        read.await;
+        pending.into_iter().for_each(|pending| pending.complete(Outcome::Ok));
+        Ok(())
     }
 
     /// The fault lasts until the result is completed.

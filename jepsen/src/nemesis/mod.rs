@@ -97,7 +97,7 @@ impl<'a> Nemesis<'a> {
     }
 
     /// Returns whether the cluster recovered from the last round. It stops at one from which it did not.
-    pub async fn run(self) -> Result<bool> {
+    pub async fn run(&self) -> Result<bool> {
         let end = Instant::now() + Duration::from_secs(self.options.seconds.into());
         let (mut rng, mut deck) = (StdRng::seed_from_u64(self.seed), Vec::new());
         while Instant::now() < end {

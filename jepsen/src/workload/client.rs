@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -31,7 +32,15 @@ pub struct Client<'a> {
     pub process: Process,
     pub channel: Channel,
     pub history: &'a History,
-    connection: Connection,
+    connection: Arc<Connection>,
+}
+
+/// lapin leaves a connection open when a call on it was abandoned, and its consumer would keep messages for ever.
+impl Drop for Client<'_> {
+    fn drop(&mut self) {
+        let connection = self.connection.clone();
+        tokio::spawn(async move { patiently(connection.close(200, "".into())).await });
+    }
 }
 
 impl<'a> Clients<'a> {
@@ -57,7 +66,7 @@ impl<'a> Clients<'a> {
 
     pub async fn connect(&self, node: NodeId) -> Result<Client<'a>> {
         let connection = patiently(Connection::connect(&self.cluster.amqp_url(node), Default::default())).await?;
-        let channel = open_channel(&connection).await?;
+        let (channel, connection) = (open_channel(&connection).await?, Arc::new(connection));
         Ok(Client { process: Process { id: self.history.next_id(), node }, channel, history: self.history, connection })
     }
 
@@ -99,10 +108,10 @@ impl<'a> Client<'a> {
         }
     }
 
-    /// Declares a durable queue, and returns how many messages are ready in it.
-    pub async fn declare(&self, queue: &str, arguments: &[(&str, AMQPValue)]) -> Result<u32> {
+    /// Declares a durable queue.
+    pub async fn declare(&self, queue: &str, arguments: &[(&str, AMQPValue)]) -> Result<lapin::Queue> {
         let declare = self.channel.queue_declare(queue.into(), QueueDeclareOptions::durable(), table(arguments));
-        Ok(patiently(declare).await?.message_count())
+        patiently(declare).await
     }
 
     /// Sends a persistent, mandatory message.

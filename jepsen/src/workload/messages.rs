@@ -107,7 +107,9 @@ async fn drain_through(client: &Client<'_>, queue: &'static str) -> Result<()> {
         } else if has_everything(client.history, queue) {
             return Ok(());
         } else if heard.elapsed() > SILENCE {
-            let ready = client.declare(queue, &[]).await?;
+            let status = client.declare(queue, &[]).await?;
+            let ready = status.message_count();
+            ensure!(status.consumer_count() == 1, "an earlier consumer is still there");
             ensure!(ready == 0, "{ready} messages are ready, but are not delivered");
             if !take(client, queue, &mut consumer).await? {
                 return Ok(());

@@ -44,7 +44,7 @@ pub async fn finish(clients: &Clients<'_>) {
 /// A last message follows the count, so that a reader who has it has all that were counted.
 async fn count(clients: &Clients<'_>, queue: &'static str) -> Result<()> {
     let client = clients.connect(clients.any_node()).await?;
-    let messages = client.declare(queue, &[]).await?;
+    let messages = client.declare(queue, &[]).await?.message_count();
     messages::send(&client, Route::to(queue)).await?.await?;
     client.begin(Action::Count { queue, messages }).complete(Outcome::Ok);
     Ok(())
