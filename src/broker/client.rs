@@ -166,7 +166,12 @@ impl Client {
             return self.shared.outbox.mailbox.poll_take(context);
         }
         let leased = self.broker().check_lease();
-        self.shared.outbox.mailbox.poll_take(context).map(|events| self.fence.pass(events, leased))
+        let events = match self.shared.outbox.mailbox.poll_take(context) {
+            Poll::Ready(events) => events,
+            Poll::Pending if leased && self.fence.withholds() => Vec::new(),
+            Poll::Pending => return Poll::Pending,
+        };
+        Poll::Ready(self.fence.pass(events, leased))
     }
 
     pub fn receive(&mut self, Event(happening): Event) {

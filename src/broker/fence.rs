@@ -11,6 +11,10 @@ pub struct Fence {
 }
 
 impl Fence {
+    pub fn withholds(&self) -> bool {
+        !self.withheld.is_empty()
+    }
+
     /// Returns the events that may be handled now. `leased` must be read before the events are taken: a new
     /// incarnation is announced before its first lease.
     pub fn pass(&mut self, mut events: Vec<Event>, leased: bool) -> Vec<Event> {

@@ -71,7 +71,30 @@ struct State {
 
 impl State {
     fn detach(&mut self) {
-        (self.route, self.attachment) = (None, self.attachment + 1);
+        self.attachment += 1;
+        if self.route.take().is_some() {
+            for Unanswered { request, .. } in self.unanswered.values_mut() {
+                if let Body::Batch(batch @ Batch { resent: false, .. }) = &request.body {
+                    let body = Body::Batch(Batch { resent: true, ..batch.clone() });
+                    *request = Arc::new(Request { number: request.number, body });
+                }
+            }
+        }
+    }
+
+    fn number(&mut self, body: Body) -> Arc<Request> {
+        self.last_number += 1;
+        Arc::new(Request { number: self.last_number, body })
+    }
+
+    /// Sends a request if there is a route, and keeps it if it is to be answered.
+    fn dispatch(&mut self, request: Arc<Request>, answered: Option<(Option<ClientId>, Waiter)>) {
+        if let Some((client, waiter)) = answered {
+            self.unanswered.insert(request.number, Unanswered { request: request.clone(), client, waiter });
+        }
+        if let Some(route) = &self.route {
+            route(request);
+        }
     }
 
     /// Tells the waiter that its request has failed. The part of it that ends a consumer or settles a message is
@@ -95,8 +118,9 @@ impl State {
         };
         let batch = Batch { commands, ..Batch::default() };
         if batch.has_effects() && !gone {
-            let request = Arc::new(Request { number: request.number, body: Body::Batch(batch) });
-            self.unanswered.insert(request.number, Unanswered { request, client, waiter: Waiter::Nobody });
+            // Under a new number, so that a late answer to the old request is not taken for its answer.
+            let request = self.number(Body::Batch(batch));
+            self.dispatch(request, Some((client, Waiter::Nobody)));
         }
         waiter.answer(answer);
     }
@@ -140,7 +164,10 @@ impl Link {
         let route = connect(Box::new(move |replies| link.receive(attachment, replies)));
         state.unanswered.values().for_each(|unanswered| route(unanswered.request.clone()));
         state.listeners.values().for_each(|mailbox| mailbox.post(Event(Happening::Reattached(self.shard))));
-        (state.route, state.reach) = (Some(route), Reach::Hopeful);
+        state.route = Some(route);
+        if std::mem::take(&mut state.reach) == Reach::Lost {
+            state.waited = 0;
+        }
     }
 
     pub fn detach(&self) {
@@ -178,8 +205,7 @@ impl Link {
     pub(super) fn send(&self, client: Option<ClientId>, body: Body, waiter: Waiter) {
         let answered = !matches!(&body, Body::Batch(batch) if !batch.has_effects());
         let mut state = self.state.lock();
-        state.last_number += 1;
-        let request = Arc::new(Request { number: state.last_number, body });
+        let request = state.number(body);
         if state.reach != Reach::Hopeful {
             let listener = client.and_then(|client| state.listeners.get(&client.counter()));
             let (shard, gone) = (self.shard, state.reach == Reach::Gone);
@@ -190,12 +216,7 @@ impl Link {
             }
             return state.fail(Unanswered { request, client, waiter });
         }
-        if answered {
-            state.unanswered.insert(request.number, Unanswered { request: request.clone(), client, waiter });
-        }
-        if let Some(route) = &state.route {
-            route(request);
-        }
+        state.dispatch(request, answered.then_some((client, waiter)));
     }
 
     /// Sends at once, whenever the answer is awaited.

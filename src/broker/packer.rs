@@ -14,6 +14,7 @@ use crate::topology::{ShardKind, Target};
 const CHUNK_BYTES: usize = 256 << 10;
 /// Below this size, a copy for each queue is cheaper than a shared chunk that holds a single message.
 const COPY_BYTES: usize = 1 << 10;
+const MAX_COPIES: usize = 16;
 
 /// What a chunk's messages must have in common, as far as their queues care.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -106,7 +107,7 @@ impl Packer {
         for group in targets.chunk_by(|a, b| a.shard == b.shard && a.lane(class.priority) == b.lane(class.priority)) {
             let (kind, lane) = (group[0].kind, group[0].lane(class.priority));
             let durable = kind == ShardKind::Replicated || kind == ShardKind::OneCopy && class.persistent;
-            let interleaved = group.len() > 1
+            let interleaved = (2..=MAX_COPIES).contains(&group.len())
                 && self.latest_for(group, lane).is_none()
                 && group.iter().any(|target| self.latest.contains_key(&(target.queue, lane)));
             for queues in group.chunks(if interleaved && size < COPY_BYTES { 1 } else { group.len() }) {

@@ -90,8 +90,8 @@ impl Keyspace {
     }
 
     /// How far the stored state has come, if there is any.
-    pub fn applied_index(&self) -> Option<u64> {
-        self.applied(&self.storage.view()).log_id.map(|id| id.index)
+    pub fn last_applied(&self) -> Option<LogId> {
+        self.applied(&self.storage.view()).log_id
     }
 
     /// A key of this group, in any family.

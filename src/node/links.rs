@@ -125,7 +125,7 @@ impl Node {
         Ok(())
     }
 
-    /// The replies end when this node ceases to lead, since the shard then drops its ports.
+    /// The replies end when this node ceases to lead, or the peer links again.
     pub(super) fn accept_link(
         &self,
         shard: ShardId,
@@ -142,6 +142,8 @@ impl Node {
             accepted.insert((shard, node), number);
             handle.attach(node, Box::new(move |replies| _ = sender.send(replies)));
         }
+        let (mut leading, led) = (self.shards.leading.subscribe(), Some(handle.clone()));
+        let deposed = async move { _ = leading.wait_for(|leading| leading.get(&shard) != led.as_ref()).await };
         tokio::spawn(async move {
             while let Some(frame) = frames.next().await {
                 let (newest, requests): Requests =
@@ -158,6 +160,7 @@ impl Node {
             }
             Some(())
         });
-        Ok(UnboundedReceiverStream::new(receiver).ready_chunks(PER_FRAME).map(|replies| encode(&replies)).boxed())
+        let replies = UnboundedReceiverStream::new(receiver).ready_chunks(PER_FRAME);
+        Ok(replies.map(|replies| encode(&replies)).take_until(deposed).boxed())
     }
 }

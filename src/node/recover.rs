@@ -33,7 +33,7 @@ impl Survivor {
         let (topology, node) =
             (Topology::stored(&Keyspace::open(storage.clone(), GroupId::TOPOLOGY)), storage.node_id());
         ensure!(topology.nodes.contains_key(&node), "{} is not that of a member of a cluster", path.display());
-        let held = |shard: &&ShardId| Keyspace::open(storage.clone(), **shard).applied_index().is_some();
+        let held = |shard: &&ShardId| Keyspace::open(storage.clone(), **shard).last_applied().is_some();
         let shards: BTreeSet<_> = topology.shards.keys().filter(held).copied().collect();
         let durable = topology.queues.values().filter(|queue| queue.target.kind != ShardKind::Transient);
         let (kept, lost): (Vec<_>, Vec<_>) = durable.partition(|queue| shards.contains(&queue.target.shard));

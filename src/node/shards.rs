@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 
 use super::Node;
 use crate::cluster::Network;
-use crate::ids::{Incarnation, QueueId, ShardId};
+use crate::ids::{GroupId, Incarnation, QueueId, ShardId};
 use crate::journal::{Group, Keyspace};
 use crate::shard::{self, Handle, ShardMachine, Surroundings};
 use crate::topology::{Applied, Change, Record, Removal, ShardDef, ShardKind};
@@ -50,6 +50,7 @@ impl Node {
 
     async fn keep_hosting(self: Arc<Self>) -> anyhow::Result<()> {
         let (mut replanned, mut hosted) = (self.shards.replanned.subscribe(), BTreeMap::new());
+        self.erase_leftovers().await;
         loop {
             let (topology, own) = (self.topology.current(), self.cluster.node);
             for def in topology.shards.values().filter(|def| def.is_on(own)) {
@@ -68,6 +69,19 @@ impl Node {
                 }
             }
             replanned.changed().await?;
+        }
+    }
+
+    /// The last process may have ended between learning that a shard had moved away, and erasing it.
+    async fn erase_leftovers(&self) {
+        let topology = self.topology.current();
+        for id in (1..=topology.shards.keys().next_back().map_or(0, |last| last.0)).map(GroupId) {
+            let keys = Keyspace::open(self.storage.clone(), id);
+            if topology.shards.get(&id).is_none_or(|def| !def.is_on(self.cluster.node))
+                && let Some(applied) = keys.last_applied()
+            {
+                keys.erase(Some(applied)).await;
+            }
         }
     }
 

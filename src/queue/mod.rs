@@ -362,6 +362,11 @@ impl Queue {
         self.forget_old_keys(context);
     }
 
+    /// Flags everything that the queue holds now as `redelivered`.
+    pub fn assume_delivered(&mut self) {
+        self.lanes.iter_mut().for_each(|lane| lane.delivered = lane.next);
+    }
+
     pub fn is_purging(&self) -> bool {
         !self.purged.is_empty()
     }

@@ -11,7 +11,7 @@ use super::leader::{Leader, Slot, Ticket};
 use super::machine::Payload;
 use super::protocol::Answer;
 use super::store::Writes;
-use crate::ids::{ConsumerId, QueueId};
+use crate::ids::{ClientId, ConsumerId, QueueId};
 use crate::journal::Proposal;
 use crate::queue::{Receipt, Subscription};
 use crate::storage::{Urgency, record};
@@ -27,6 +27,8 @@ pub enum Deferred {
     Answer(Answer),
     /// Counted only then, when the deliveries that waited for the entry have been made.
     Status(QueueId),
+    /// Not an answer: this client was the last consumer of the queue.
+    AutoDelete(QueueId, ClientId),
     /// A consumer whose claim is in the entry.
     Open(QueueId, ConsumerId, Subscription),
 }

@@ -51,7 +51,8 @@ impl Leader {
 
     fn batch(&mut self, ticket: Ticket, batch: &Batch, repeat: bool) {
         let (mut for_disk, mut buries, mut refused) = (false, false, Vec::new());
-        for (id, consumer, command) in &batch.commands {
+        // What a consumer of an earlier incarnation did no longer counts: its claim may be another's by now.
+        for (id, consumer, command) in batch.commands.iter().filter(|each| each.1.client.incarnation() == ticket.node) {
             // A return is counted once, and what this one named has been requeued in any case.
             if !(repeat && matches!(command, Command::Settle { outcome, .. } if !outcome.is_final())) {
                 for_disk |= self.command(*id, *consumer, command);
@@ -62,7 +63,7 @@ impl Leader {
             }
         }
         for (place, append) in (0..).zip(&batch.appends).filter(|_| !repeat) {
-            let admission = self.append(append);
+            let admission = self.append(append, batch.resent);
             for_disk |= admission.for_disk;
             refused.extend(admission.refused.into_iter().map(|indexes| (place, indexes)));
         }
@@ -84,7 +85,7 @@ impl Leader {
     }
 
     /// A message is refused if any of its queues refuses it.
-    fn append(&mut self, append: &Append) -> Admission {
+    fn append(&mut self, append: &Append, resent: bool) -> Admission {
         let &Append { ref queues, priority, durable, expiration, sender, ref chunk } = append;
         let arrival = Arrival::new(chunk.clone(), durable, &mut self.context);
         let arrival = Arrival { priority, expiration, sender, shared: queues.len() > 1, ..arrival };
@@ -92,6 +93,10 @@ impl Leader {
         for &id in queues {
             if let Some((slot, context)) = self.open(id).filter(|(slot, _)| slot.configured) {
                 let admission = slot.queue.publish(arrival.clone(), slot.others_wait, context);
+                if resent && context.sole_voter {
+                    // It may have delivered these at once, and crashed before it had stored them.
+                    slot.queue.assume_delivered();
+                }
                 for_disk |= admission.for_disk;
                 refused.extend(admission.refused);
                 if !context.effects.is_empty() {
@@ -225,6 +230,7 @@ impl Leader {
     pub fn resolve(&mut self, ticket: Ticket, answer: Deferred) {
         let answer = match answer {
             Deferred::Answer(answer) => answer,
+            Deferred::AutoDelete(id, client) => return self.auto_delete(id, client),
             Deferred::Open(id, consumer, subscription) => self.open(id).map_or(Answer::NoQueue, |(slot, _)| {
                 slot.queue.open(consumer, subscription);
                 Answer::Done

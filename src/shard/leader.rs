@@ -69,7 +69,7 @@ pub struct Leader {
     /// Queues in which clients have given up messages, and the answers that wait for those to be buried.
     pub burying: Vec<QueueId>,
     pub after_burial: Vec<(Ticket, Answer, bool)>,
-    /// Deletions of expired queues. They end with this leader, since the next may see the queues used.
+    /// Deletions of unused queues. They end with this leader, since the next may see the queues used.
     pub expiring: JoinSet<()>,
     pub alarms: BTreeSet<(Millis, QueueId)>,
     pub context: Context,

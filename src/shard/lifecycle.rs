@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::leader::{Attached, Leader, Slot};
+use super::entries::Deferred;
+use super::leader::{Attached, Leader, Slot, Ticket};
 use super::{Input, Port};
 use crate::ids::{ClientId, ConsumerId, Incarnation, QueueId};
 use crate::queue::{Config, Context, Origin, Queue};
@@ -109,8 +110,13 @@ impl Leader {
         }
         slot.dying = true;
         self.auto_deletes.entry(client).or_default().0 += 1;
+        // A leader that has been deposed must not delete a queue that has new consumers under the next one.
+        self.entries.defer(Ticket { node: client.incarnation(), number: 0 }, Deferred::AutoDelete(id, client), true);
+    }
+
+    pub fn auto_delete(&mut self, id: QueueId, client: ClientId) {
         let (topology, handle) = (self.surroundings.topology.clone(), self.handle.clone());
-        tokio::spawn(async move {
+        self.expiring.spawn(async move {
             delete(topology, id).await;
             handle.0.post(Input::AutoDeleted(client));
         });

@@ -30,12 +30,14 @@ pub enum Body {
 }
 
 /// All that one turn of a connection has for one shard.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Batch {
     pub commands: Vec<(QueueId, ConsumerId, Command)>,
     pub appends: Vec<Append>,
     /// A client waits for the answer. Otherwise the batch may wait a moment for an fsync to share.
     pub urgent: bool,
+    /// An earlier leader may have seen it.
+    pub resent: bool,
 }
 
 impl Batch {

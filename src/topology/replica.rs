@@ -187,7 +187,7 @@ impl TopologyMachine {
 
 impl Topology {
     pub fn stored(keys: &Keyspace) -> Self {
-        let mut topology = Self { index: keys.applied_index().unwrap_or(0), ..Self::default() };
+        let mut topology = Self { index: keys.last_applied().map_or(0, |id| id.index), ..Self::default() };
         keys.scan(&[], &[u8::MAX], |_, value| {
             topology.put(record::decode(value));
             true

@@ -15,6 +15,8 @@ use crate::message::{Malformed, Reader};
 const MAX_HELD_BYTES: usize = 1 << 20;
 /// The replies that may wait for a client that does not read them. Deliveries have their own bound.
 const MAX_REPLY_BYTES: usize = 4 << 20;
+/// Each new consumer brings a window of its own, so the sum has a bound too.
+const MAX_OUTPUT_BYTES: usize = 64 << 20;
 
 /// What the handshake agreed.
 #[derive(Debug, Clone, Copy)]
@@ -109,7 +111,7 @@ impl Connection {
 
     /// The client has left too many replies unread.
     pub fn is_congested(&self) -> bool {
-        self.out.added().saturating_sub(self.delivered_bytes) > MAX_REPLY_BYTES
+        self.out.added().saturating_sub(self.delivered_bytes) > MAX_REPLY_BYTES || self.out.added() > MAX_OUTPUT_BYTES
     }
 
     /// The broker is not ready for more from this client.

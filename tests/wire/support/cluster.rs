@@ -3,15 +3,20 @@
 use std::ops::{Deref, DerefMut};
 use std::process::Output;
 
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value;
 
 use super::*;
 
 pub const SECRET: &str = "a secret of thirty-two characters or more";
 
+/// Unoptimised nodes spend much of a core on heartbeats alone, so several clusters would starve each other.
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+
 pub struct Cluster {
     nodes: Vec<Node>,
     settings: Vec<(&'static str, &'static str)>,
+    _turn: MutexGuard<'static, ()>,
 }
 
 impl Cluster {
@@ -29,7 +34,7 @@ impl Cluster {
     /// Lists the nodes as each other's peers, from their next start.
     pub fn of(nodes: Vec<Node>, settings: &[(&'static str, &'static str)]) -> Self {
         let peers = nodes.iter().map(|node| node.host.clone()).collect::<Vec<_>>().join(",");
-        let mut cluster = Self { nodes: Vec::new(), settings: settings.to_vec() };
+        let mut cluster = Self { nodes: Vec::new(), settings: settings.to_vec(), _turn: ONE_AT_A_TIME.lock() };
         cluster.nodes = nodes.into_iter().map(|node| cluster.configure(node, &peers)).collect();
         cluster
     }
