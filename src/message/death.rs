@@ -28,6 +28,8 @@ pub struct Death<'a> {
     pub seconds: u64,
     /// The broker wrote the message's history. One that a client published is replaced, as in RabbitMQ 4.
     pub again: bool,
+    /// An earlier death gave it a routing key in place of its own, and of those in `CC`.
+    pub rekeyed: bool,
 }
 
 fn history(headers: TableRef<'_>) -> impl Iterator<Item = TableRef<'_>> {
@@ -71,7 +73,13 @@ impl Death<'_> {
     }
 
     fn first_entry(&self, message: &Message<'_>, headers: TableRef<'_>, expiration: Option<&[u8]>) -> Table {
-        let copies = headers.get("CC").and_then(Field::as_array).into_iter().flatten().filter_map(Field::as_bytes);
+        let copies = headers
+            .get("CC")
+            .filter(|_| !self.rekeyed)
+            .and_then(Field::as_array)
+            .into_iter()
+            .flatten()
+            .filter_map(Field::as_bytes);
         let mut entry = TableBuilder::default();
         if let Some(expiration) = expiration {
             entry = entry.string("original-expiration", expiration);

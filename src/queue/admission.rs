@@ -15,7 +15,16 @@ pub enum Sender {
     #[default]
     Client,
     Delay,
-    DeadLetter,
+    /// Once it is `rekeyed` with a dead-letter routing key, `CC` no longer applies to it.
+    DeadLetter {
+        rekeyed: bool,
+    },
+}
+
+impl Sender {
+    pub fn is_dead_letter(self) -> bool {
+        matches!(self, Self::DeadLetter { .. })
+    }
 }
 
 /// Messages to append, all alike in what the queue needs to know of them.
@@ -56,7 +65,7 @@ pub struct Admission {
 /// What a queue that refuses publishes can still take.
 #[derive(Debug, Clone, Copy)]
 struct Room {
-    /// Messages that consumers are waiting for. They take up no room, but must fit in it.
+    /// Messages that leave at once. They take up no room, but must fit in it.
     passing: u64,
     free: Tally,
 }
@@ -82,7 +91,7 @@ impl Queue {
     /// Appends what the limits allow. With `others_wait`, the queue's waiting room has messages, which go first.
     pub fn publish(&mut self, arrival: Arrival, others_wait: bool, context: &mut Context) -> Admission {
         // A message that comes back from a retry loop is no duplicate of itself.
-        let deduplicates = self.config.deduplicates && arrival.sender != Sender::DeadLetter;
+        let deduplicates = self.config.deduplicates && !arrival.sender.is_dead_letter();
         let patient = arrival.sender != Sender::Client && self.config.overflow == Overflow::RejectPublish;
         let mut closed = patient && others_wait;
         if !deduplicates && !closed && self.room(0).fits(&arrival.chunk) {
@@ -90,6 +99,9 @@ impl Queue {
         }
         self.dispatch(context);
         let mut room = self.room_now(&arrival.chunk);
+        if self.config.ttl(arrival.expiration) == Some(0) {
+            room.passing = u64::MAX;
+        }
         let [mut accepted, mut surplus] = [(); 2].map(|()| RangeSet::new());
         for (index, message) in (0..).zip(arrival.chunk.all()) {
             let key = self.key_of(&message).filter(|_| deduplicates);

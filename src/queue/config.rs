@@ -117,6 +117,10 @@ impl Config {
         }
     }
 
+    pub(super) fn ttl(&self, expiration: Option<Millis>) -> Option<Millis> {
+        expiration.into_iter().chain(self.message_ttl).min()
+    }
+
     pub(super) fn limit(&self) -> Tally {
         Tally { messages: self.max_length.unwrap_or(u64::MAX), body_bytes: self.max_length_bytes.unwrap_or(u64::MAX) }
     }

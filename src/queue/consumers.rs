@@ -109,6 +109,8 @@ pub(super) struct Consumers {
     granted: BTreeSet<ConsumerId>,
     /// The messages that are spoken for by offers.
     offered: u64,
+    /// The consumers that have an offer to answer, by priority. Those of lower priority wait for them.
+    deciding: BTreeSet<(i64, ConsumerId)>,
     exclusive: bool,
     /// The single active consumer, where the queue has one.
     active: Option<ConsumerId>,
@@ -243,6 +245,9 @@ impl Consumers {
     pub fn next_turn(&self) -> Option<Turn> {
         let (_, id) = self.rotation.first_key_value()?;
         let consumer = &self.all[id];
+        if self.deciding.last().is_some_and(|(priority, _)| *priority > consumer.priority) {
+            return None;
+        }
         let bytes = WINDOW_BYTES.saturating_sub(consumer.unsent_bytes);
         Some(Turn {
             consumer: *id,
@@ -279,14 +284,23 @@ impl Consumers {
     pub fn drain_grants(&mut self, empty: bool, effects: &mut Vec<Effect>) {
         let spent: SmallVec<[_; 2]> =
             self.granted.iter().copied().filter(|id| empty || self.all[id].turn.is_none()).collect();
-        for id in spent {
-            self.update(id, |consumer| {
-                if let Gate::Granted(unused) = consumer.gate {
-                    effects.push(Effect::Notify(id, Notice::Drained(unused)));
-                }
-                consumer.gate = if consumer.subscribed.is_some() { Gate::Asking } else { Gate::Closed };
-            });
+        spent.into_iter().for_each(|id| self.end_grant(id, effects));
+    }
+
+    /// Has a consumer ask again at once, before one of lower priority takes what is left.
+    pub fn end_grant_if_spent(&mut self, id: ConsumerId, effects: &mut Vec<Effect>) {
+        if self.granted.contains(&id) && self.all[&id].turn.is_none() {
+            self.end_grant(id, effects);
         }
+    }
+
+    fn end_grant(&mut self, id: ConsumerId, effects: &mut Vec<Effect>) {
+        self.update(id, |consumer| {
+            if let Gate::Granted(unused) = consumer.gate {
+                effects.push(Effect::Notify(id, Notice::Drained(unused)));
+            }
+            consumer.gate = if consumer.subscribed.is_some() { Gate::Asking } else { Gate::Closed };
+        });
     }
 
     /// Hands the single active role on, if its holder has left, or is outranked and has settled everything.
@@ -304,16 +318,22 @@ impl Consumers {
     /// Changes a consumer, and keeps everything that depends on its state in step.
     fn update(&mut self, id: ConsumerId, change: impl FnOnce(&mut Consumer)) {
         let Some(consumer) = self.all.get_mut(&id) else { return };
-        let before = consumer.gate;
+        let (before, priority) = (consumer.gate, consumer.priority);
         change(consumer);
         if consumer.gate != before {
             match before {
-                Gate::Offered(messages) => self.offered -= u64::from(messages),
+                Gate::Offered(messages) => {
+                    self.offered -= u64::from(messages);
+                    self.deciding.remove(&(priority, id));
+                }
                 Gate::Granted(_) => drop(self.granted.remove(&id)),
                 _ => {}
             }
             match consumer.gate {
-                Gate::Offered(messages) => self.offered += u64::from(messages),
+                Gate::Offered(messages) => {
+                    self.offered += u64::from(messages);
+                    self.deciding.insert((consumer.priority, id));
+                }
                 Gate::Granted(_) => drop(self.granted.insert(id)),
                 _ => {}
             }

@@ -22,6 +22,7 @@ pub(super) struct Step {
     pub cut_short: bool,
     letters: ChunkBuilder,
     durable: bool,
+    sender: Sender,
 }
 
 impl Step {
@@ -43,7 +44,7 @@ impl Step {
     pub fn finish(&mut self, context: &mut Context) {
         if self.letters.count() > 0 {
             let arrival = Arrival::new(std::mem::take(&mut self.letters).finish(), self.durable, context);
-            context.effects.push(Effect::Forward(arrival));
+            context.effects.push(Effect::Forward(Arrival { sender: self.sender, ..arrival }));
         }
     }
 }
@@ -86,9 +87,13 @@ impl Queue {
         }
     }
 
+    pub(super) fn writes_letters(&self) -> bool {
+        self.config.dead_letter_exchange.is_some() || self.id.is_delays()
+    }
+
     /// Ends messages of one run that have been taken out.
     pub(super) fn bury(&mut self, ids: Range<MessageId>, reason: Reason, step: &mut Step, context: &mut Context) {
-        if self.config.dead_letter_exchange.is_some() || self.id.is_delays() {
+        if self.writes_letters() {
             let chunk = self.fetch(ids.start, context);
             let run = run_at(&mut self.runs, ids.start).expect("a run with messages out is in memory");
             let (indexes, sender, durable) = (run.indexes(&ids), run.record.sender, run.is_durable());
@@ -108,19 +113,24 @@ impl Queue {
         step: &mut Step,
         context: &mut Context,
     ) {
-        if step.durable != durable || step.letters.size() >= LETTERS_BYTES {
+        let (again, rekeyed) = (sender.is_dead_letter(), sender == Sender::DeadLetter { rekeyed: true });
+        let sender = match self.id.is_delays() {
+            true => Sender::Delay,
+            false => Sender::DeadLetter { rekeyed: rekeyed || self.config.dead_letter_routing_key.is_some() },
+        };
+        if (step.durable, step.sender) != (durable, sender) || step.letters.size() >= LETTERS_BYTES {
             step.finish(context);
         }
-        step.durable = durable;
+        (step.durable, step.sender) = (durable, sender);
         step.cost += LETTER_COST + message.stored_size();
         if self.id.is_delays() {
             step.letters.push(message);
         } else if let Some(exchange) = &self.config.dead_letter_exchange {
-            let (seconds, again) = (context.now / 1000, sender == Sender::DeadLetter);
+            let seconds = context.now / 1000;
             step.letters.push(&Message {
                 exchange: exchange.as_bytes(),
                 routing_key: self.config.dead_letter_routing_key.as_deref().map_or(message.routing_key, str::as_bytes),
-                properties: &Death { queue: &self.config.name, reason, seconds, again }.record(message),
+                properties: &Death { queue: &self.config.name, reason, seconds, again, rekeyed }.record(message),
                 body: message.body,
             });
         }

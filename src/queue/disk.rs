@@ -6,6 +6,8 @@ use super::{Deadline, Medium, MessageId, RunRecord, Seen};
 use crate::ids::QueueId;
 use crate::message::{Chunk, ChunkId};
 
+pub type VisitDeadline<'a> = dyn FnMut(Deadline, Option<RunRecord>) -> bool + 'a;
+
 /// These reads block the shard, so a queue makes only a few in each step. It sees a change once it is
 /// [stored](super::Queue::stored), and may see it sooner.
 pub trait Disk: Send + Sync {
@@ -14,8 +16,8 @@ pub trait Disk: Send + Sync {
 
     fn run(&self, queue: QueueId, medium: Medium, end: MessageId) -> Option<RunRecord>;
 
-    /// Visits the deadlines from `from` on, in order, while `visit` returns true.
-    fn deadlines(&self, queue: QueueId, medium: Medium, from: Deadline, visit: &mut dyn FnMut(Deadline) -> bool);
+    /// Visits the deadlines from `from` on, in order, while `visit` returns true. Some come with their run.
+    fn deadlines(&self, queue: QueueId, medium: Medium, from: Deadline, visit: &mut VisitDeadline<'_>);
 
     /// The chunk of a live run.
     fn chunk(&self, medium: Medium, chunk: ChunkId) -> Chunk;

@@ -42,6 +42,7 @@ impl Queue {
         }
         self.behind = step.cut_short;
         self.expire_if_unused(context);
+        self.read_ahead_of_expiry(context);
         self.page(context);
     }
 
@@ -149,7 +150,7 @@ impl Queue {
             // Newer messages take the mark along in their own entry. Older ones would soon wait for it.
             self.unsaved.urgent |= run.written;
         }
-        let committed = durable && lane.is_committed(ids.end);
+        let (committed, sender) = (durable && lane.is_committed(ids.end), run.record.sender);
         let exhausted = run.record.live.messages == u64::from(run.out) + indexes.len() as u64;
         self.take_ready(&ids, context);
         self.held += indexes.len() as u64;
@@ -163,8 +164,9 @@ impl Queue {
             self.evict(first);
         }
         let remaining = self.ready_tally.messages.try_into().unwrap_or(u32::MAX);
-        let delivery = Delivery { chunk, indexes, first, redelivered, committed, remaining };
+        let delivery = Delivery { chunk, indexes, first, sender, redelivered, committed, remaining };
         context.effects.push(Effect::Notify(turn.consumer, Notice::Deliver(delivery)));
+        self.consumers.end_grant_if_spent(turn.consumer, &mut context.effects);
         true
     }
 }

@@ -19,6 +19,11 @@ pub type Deadline = (Millis, MessageId);
 
 /// How long past its deadline a new message is kept for a consumer that waits for the disk to let it through.
 const GRACE: Millis = 1000;
+/// Runs are read this long before they expire, so that other threads can fetch the small ones among them: a read
+/// for each message is too slow for the shard to wait for.
+const LEAD: Millis = if cfg!(test) { 10 } else { 200 };
+const SMALL_CHUNK_BYTES: u32 = 4 << 10;
+const MAX_RUNS_AHEAD: usize = 4096;
 const PAGE_DEADLINES: usize = if cfg!(test) { 3 } else { 128 };
 
 #[derive(Debug, Default)]
@@ -50,11 +55,17 @@ impl Timers {
     }
 }
 
+/// Whether a run is worth its memory, because it would soon be read again to expire.
+pub(super) fn is_imminent(run: &Run, now: Millis) -> bool {
+    run.record.chunk_size <= SMALL_CHUNK_BYTES && run.record.deadline.is_some_and(|deadline| deadline <= now + 2 * LEAD)
+}
+
 impl Queue {
     /// When to call [`Self::dispatch`] if nothing else happens. It may be past, and it may be too early.
     pub fn alarm(&self) -> Option<Millis> {
         let timers = &self.timers;
-        let deadlines = timers.deadlines.first().into_iter().chain(&timers.on_disk).map(|(time, _)| *time);
+        let on_disk = timers.on_disk.map(|(time, _)| time.saturating_sub(LEAD));
+        let deadlines = timers.deadlines.first().map(|(time, _)| *time).into_iter().chain(on_disk);
         let unused = timers.unused_since.zip(self.config.expires).map(|(since, expires)| since + expires + 1);
         let others =
             [self.behind.then_some(0), unused, timers.next_timeout, self.backing_off.next(), self.keys_expire()];
@@ -87,7 +98,7 @@ impl Queue {
                 if !step.proceed() {
                     return;
                 }
-                self.load_due(deadline, context);
+                self.load_expiring(deadline, now, context);
             } else if !self.timers.has_expired(&self.runs[&end], now) {
                 after = Bound::Excluded(deadline);
             } else if step.proceed() {
@@ -102,26 +113,39 @@ impl Queue {
         }
     }
 
-    /// Loads a page of the runs that are due.
-    fn load_due(&mut self, from: Deadline, context: &Context) {
-        let mut page = Vec::new();
+    pub(super) fn read_ahead_of_expiry(&mut self, context: &mut Context) {
+        let until = context.now + 2 * LEAD;
+        if let Some(from) = self.timers.on_disk.filter(|(time, _)| *time <= context.now + LEAD && !self.behind)
+            && self.timers.deadlines.range(..(until, 0)).nth(MAX_RUNS_AHEAD).is_none()
+        {
+            self.load_expiring(from, until, context);
+        }
+    }
+
+    /// Loads a page of the runs that expire by a time.
+    fn load_expiring(&mut self, from: Deadline, until: Millis, context: &mut Context) {
+        let (mut page, mut chunks) = (Vec::new(), Vec::new());
         for medium in self.media(context) {
             let full = page.len() + PAGE_DEADLINES;
-            context.disk.deadlines(self.id, medium, from, &mut |deadline| {
-                page.push((deadline, medium));
-                deadline.0 <= context.now && page.len() <= full
+            context.disk.deadlines(self.id, medium, from, &mut |deadline, record| {
+                page.push((deadline, medium, record));
+                deadline.0 <= until && page.len() <= full
             });
         }
-        page.sort_unstable_by_key(|(deadline, _)| *deadline);
-        let due = page.partition_point(|((time, _), _)| *time <= context.now).min(PAGE_DEADLINES);
-        self.timers.on_disk = page.get(due).map(|(deadline, _)| *deadline);
-        for &((_, end), medium) in &page[..due] {
+        page.sort_unstable_by_key(|(deadline, ..)| *deadline);
+        let due = page.partition_point(|((time, _), ..)| *time <= until).min(PAGE_DEADLINES);
+        self.timers.on_disk = page.get(due).map(|(deadline, ..)| *deadline);
+        for ((time, end), medium, record) in page.into_iter().take(due) {
             if !self.runs.contains_key(&end)
-                && let Some(record) = context.disk.run(self.id, medium, end)
+                && let Some(record) = record.or_else(|| context.disk.run(self.id, medium, end))
             {
-                self.adopt(Run::stored(record, medium));
+                let mut run = Run::stored(record, medium);
+                run.loading = time > context.now && self.writes_letters() && is_imminent(&run, context.now);
+                chunks.extend(run.loading.then_some((run.record.first, medium, run.record.chunk)));
+                self.adopt(run);
             }
         }
+        context.effects.extend((!chunks.is_empty()).then_some(Effect::LoadChunks(chunks)));
     }
 
     /// Cancels the consumers that have held a message for too long.

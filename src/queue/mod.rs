@@ -37,7 +37,7 @@ pub use config::{Config, Overflow, Priorities, QueueType, Retry};
 use consumers::{Claim, Consumers};
 pub use consumers::{Flow, InUse, Subscription, WINDOW_BYTES};
 pub use deduplication::Seen;
-pub use disk::Disk;
+pub use disk::{Disk, VisitDeadline};
 pub use expiry::Deadline;
 use lane::Lane;
 pub use records::{Change, QueueRecord, Receipt};
@@ -117,6 +117,7 @@ pub struct Delivery {
     pub chunk: Chunk,
     pub indexes: Range<u32>,
     pub first: MessageId,
+    pub sender: Sender,
     pub redelivered: bool,
     /// The messages are on disk, so their ids mean the same after a restart or failover.
     pub committed: bool,
@@ -148,18 +149,11 @@ pub struct DeadLetters {
     pub waiting: u64,
 }
 
-/// What a spool knows of the queue that it serves, which may be deleted before the spool is empty.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Origin {
-    pub vhost: VhostId,
-    /// The queue gives its dead letters a routing key, so `CC` no longer applies.
-    pub replaces_key: bool,
-}
-
 #[derive(Debug, Default)]
 pub struct Queue {
     id: QueueId,
-    pub origin: Option<Origin>,
+    /// Of a spool, which may outlive the queue that it serves.
+    pub vhost: Option<VhostId>,
     config: Config,
     /// The runs that are in memory, by the id after their last. The others are on disk.
     runs: BTreeMap<MessageId, Run>,
@@ -227,7 +221,7 @@ impl Queue {
     fn append(&mut self, arrival: Arrival, context: &mut Context) -> bool {
         let count = arrival.chunk.count();
         let tally = Tally::of(&arrival.chunk, 0..count);
-        let ttl = arrival.expiration.into_iter().chain(self.config.message_ttl).min();
+        let ttl = self.config.ttl(arrival.expiration);
         // The clock is rounded down, and nothing may expire early.
         let deadline = ttl.map(|ttl| context.now + ttl + u64::from(ttl > 0));
         let ids = self.lane_for(arrival.priority).extend(count);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::expiry::lower;
+use super::expiry::{is_imminent, lower};
 use super::lane::{Lane, first_id, priority_of};
 use super::run::{Data, Run};
 use super::{Context, Effect, Medium, MessageId, Priorities, Queue, run_at};
@@ -229,11 +229,12 @@ impl Queue {
         }
         if !delivering || context.short_of_memory {
             let spare = if delivering { LEAN_BYTES } else { 0 };
+            let roomy = !self.cache.is_full(0, context);
             let (mut kept, mut surplus) = (0, Vec::new());
             for run in self.runs.values().filter(|run| run.medium != Medium::Memory || context.short_of_memory) {
                 if kept < spare && self.ready.overlaps(&run.ids()) {
                     kept += Chunk::weight(run.record.chunk_size as usize);
-                } else if !run.loading {
+                } else if !run.loading && !(roomy && is_imminent(run, context.now)) {
                     surplus.push(run.record.first);
                 }
             }

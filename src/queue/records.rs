@@ -9,10 +9,8 @@ use smallvec::SmallVec;
 use super::deduplication::Window;
 use super::lane::{Lane, LaneRecord, priority_of};
 use super::run::Run;
-use super::{
-    Claim, Config, Context, Deadline, Medium, MessageId, Origin, Queue, RunRecord, Seen, Tally, overlap, run_at,
-};
-use crate::ids::QueueId;
+use super::{Claim, Config, Context, Deadline, Medium, MessageId, Queue, RunRecord, Seen, Tally, overlap, run_at};
+use crate::ids::{QueueId, VhostId};
 use crate::message::{Chunk, ChunkId};
 
 /// All that a restart reads of a queue. Its runs are read when they are needed.
@@ -26,7 +24,7 @@ pub struct QueueRecord {
     has_deadlines: bool,
     backs_off: bool,
     seen: Range<u64>,
-    origin: Option<Origin>,
+    vhost: Option<VhostId>,
 }
 
 impl QueueRecord {
@@ -116,7 +114,7 @@ impl Unsaved {
 impl Queue {
     pub fn load(id: QueueId, config: Config, record: QueueRecord) -> Self {
         let mut queue = Self::new(id, config);
-        (queue.window, queue.origin) = (Window::stored(record.seen), record.origin);
+        (queue.window, queue.vhost) = (Window::stored(record.seen), record.vhost);
         (queue.timers.used, queue.timers.on_disk) = (record.has_deadlines, record.has_deadlines.then_some((0, 0)));
         queue.ready = record.lanes.iter().map(|lane| lane.head..lane.next).filter(|ids| !ids.is_empty()).collect();
         record.purged.iter().for_each(|ids| queue.ready.remove(ids.clone()));
@@ -188,7 +186,7 @@ impl Queue {
             has_deadlines: self.timers.used && self.durable_tally.messages > 0,
             backs_off: self.backing_off.count > 0 || self.backing_off.unread_from.is_some(),
             seen: self.window.as_ref().map_or(0..0, |window| window.blocks.clone()),
-            origin: self.origin,
+            vhost: self.vhost,
         }
     }
 

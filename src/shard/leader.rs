@@ -19,7 +19,7 @@ use super::{Handle, Input, Port, Surroundings};
 use crate::ids::{ClientId, Incarnation, QueueId};
 use crate::mailbox::let_others_run;
 use crate::message::Chunk;
-use crate::queue::{Config, Context, Delivery, Millis, Origin, Queue, Subscription};
+use crate::queue::{Config, Context, Delivery, Millis, Queue, Subscription};
 use crate::storage::Urgency;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -43,7 +43,7 @@ pub struct Slot {
     pub others_wait: bool,
     pub alarm: Option<Millis>,
     /// Of a spool: the way to its forwarder, and what that could not publish.
-    pub forwarder: Option<mpsc::UnboundedSender<(Origin, Delivery)>>,
+    pub forwarder: Option<mpsc::UnboundedSender<Delivery>>,
     pub dropped: u64,
     pub cyclic: u64,
     touched: bool,

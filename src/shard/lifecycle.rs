@@ -8,7 +8,7 @@ use super::entries::Deferred;
 use super::leader::{Attached, Leader, Slot, Ticket};
 use super::{Input, Port};
 use crate::ids::{ClientId, ConsumerId, Incarnation, QueueId};
-use crate::queue::{Config, Context, Origin, Queue};
+use crate::queue::{Config, Context, Queue};
 use crate::topology::{Command, Replica};
 
 impl Leader {
@@ -72,8 +72,8 @@ impl Leader {
         if topology.has_deleted(id) {
             // A spool outlives its queue for as long as it has dead letters, but not its vhost.
             let finished = |spool: &Queue| {
-                let vhost_deleted = |origin: Origin| topology.has_deleted(QueueId::delays(origin.vhost));
-                spool.messages() == 0 || spool.origin.is_none_or(vhost_deleted)
+                let vhost_deleted = |vhost| topology.has_deleted(QueueId::delays(vhost));
+                spool.messages() == 0 || spool.vhost.is_none_or(vhost_deleted)
             };
             let spool = self.queues.get(&id.spool()).filter(|spool| finished(&spool.queue)).map(|_| id.spool());
             [id, id.waiting_room()].into_iter().chain(spool).for_each(|id| self.destroy(id));

@@ -12,8 +12,8 @@ use tokio::sync::mpsc;
 
 use super::leader::Leader;
 use super::{Handle, Input};
-use crate::ids::{ClientId, ConsumerId, QueueId};
-use crate::queue::{Arrival, Config, Delivery, Flow, MessageId, Notice, Origin, Outcome, Status};
+use crate::ids::{ClientId, ConsumerId, QueueId, VhostId};
+use crate::queue::{Arrival, Config, Delivery, Flow, MessageId, Notice, Outcome, Status};
 
 /// The one consumer of every spool.
 pub const FORWARDER: ConsumerId = ConsumerId { client: ClientId(0), session: 0, number: 0 };
@@ -28,8 +28,9 @@ pub type Forward = Arc<dyn Fn(Spool) + Send + Sync>;
 pub struct Spool {
     /// The queue that the messages died in.
     pub source: QueueId,
+    pub vhost: VhostId,
     /// Bounded by the consumer's window. It closes when the spool is idle, or this node no longer leads it.
-    pub deliveries: mpsc::UnboundedReceiver<(Origin, Delivery)>,
+    pub deliveries: mpsc::UnboundedReceiver<Delivery>,
     leader: Handle,
 }
 
@@ -54,8 +55,7 @@ impl Leader {
         let topology = self.surroundings.topology.current();
         let declared = || Some(topology.vhosts.get(&topology.queues.get(&source)?.vhost)?.def.id);
         let Some(vhost) = source.delays_of().or_else(declared) else { return };
-        let replaces_key = self.queues[&source].queue.config().dead_letter_routing_key.is_some();
-        self.keep(source.spool(), Some(Origin { vhost, replaces_key }), letters);
+        self.keep(source.spool(), Some(vhost), letters);
     }
 
     pub fn keep_waiting(&mut self, id: QueueId, messages: Arrival) {
@@ -63,13 +63,13 @@ impl Leader {
         self.queues.get_mut(&id).into_iter().for_each(|slot| slot.others_wait = true);
     }
 
-    fn keep(&mut self, id: QueueId, origin: Option<Origin>, arrival: Arrival) {
+    fn keep(&mut self, id: QueueId, vhost: Option<VhostId>, arrival: Arrival) {
         if !self.queues.contains_key(&id) {
             self.create(id, Config::default());
         }
         let size = arrival.chunk.size();
         if let Some((slot, context)) = self.touch(id).filter(|(slot, _)| !slot.queue.is_destroyed()) {
-            slot.queue.origin = origin;
+            slot.queue.vhost = vhost;
             if slot.queue.publish(arrival, false, context).for_disk {
                 self.entries.grow(size);
             }
@@ -89,15 +89,15 @@ impl Leader {
 
     pub fn notify_forwarder(&mut self, id: QueueId, notice: Notice) {
         let Some(slot) = self.queues.get_mut(&id) else { return };
-        let (Notice::Deliver(delivery), Some(origin)) = (notice, slot.queue.origin) else {
+        let (Notice::Deliver(delivery), Some(vhost)) = (notice, slot.queue.vhost) else {
             return slot.forwarder = None;
         };
         let forwarder = slot.forwarder.get_or_insert_with(|| {
             let (sender, deliveries) = mpsc::unbounded_channel();
-            (self.surroundings.forward)(Spool { source: id.owner(), deliveries, leader: self.handle.clone() });
+            (self.surroundings.forward)(Spool { source: id.owner(), vhost, deliveries, leader: self.handle.clone() });
             sender
         });
-        _ = forwarder.send((origin, delivery));
+        _ = forwarder.send(delivery);
     }
 
     pub fn forwarded(&mut self, source: QueueId, Forwarded { ids, bytes, dropped, cyclic }: Forwarded) {

@@ -4,7 +4,7 @@
 //! 'q' queue          a QueueRecord
 //! 'r' queue end      a RunRecord, under the id after its last
 //! 's' load number    how many runs share that chunk
-//! 't' queue time end nothing: that run expires then
+//! 't' queue time end that run expires then; its RunRecord again, if it is of one message
 //! 'k' queue block    deduplication keys
 //! 'o' node request   the answer to a request
 //! ```
@@ -21,7 +21,7 @@ use super::protocol::Answer;
 use crate::ids::{Incarnation, QueueId};
 use crate::journal::Keyspace;
 use crate::message::{Chunk, ChunkId};
-use crate::queue::{Change, Deadline, Disk, Medium, MessageId, QueueRecord, RunRecord, Seen};
+use crate::queue::{Change, Deadline, Disk, Medium, MessageId, QueueRecord, RunRecord, Seen, VisitDeadline};
 use crate::storage::{self, Family, Key, Op, key, record};
 
 fn queue_key(queue: QueueId) -> Key {
@@ -74,6 +74,7 @@ pub fn forget_runs_without_chunks(keys: &Keyspace) -> Vec<Op> {
             if keys.chunk(run.chunk).is_none() {
                 record.drop_run(&run);
                 ops.push(keys.delete(key));
+                ops.extend(run.deadline().map(|deadline| keys.delete(&deadline_key(queue, deadline))));
             }
             true
         });
@@ -134,9 +135,11 @@ impl Disk for Reader {
         self.get(medium, &run_key(queue, end)).map(|bytes| record::decode(&bytes))
     }
 
-    fn deadlines(&self, queue: QueueId, medium: Medium, from: Deadline, visit: &mut dyn FnMut(Deadline) -> bool) {
+    fn deadlines(&self, queue: QueueId, medium: Medium, from: Deadline, visit: &mut VisitDeadline<'_>) {
         let (start, end) = (deadline_key(queue, from), deadline_key(queue, (u64::MAX, 0)));
-        self.scan(medium, &start, &end, |key, _| visit(numbers::<2>(key).into()));
+        self.scan(medium, &start, &end, |key, run| {
+            visit(numbers::<2>(key).into(), (!run.is_empty()).then(|| record::decode(run)))
+        });
     }
 
     fn chunk(&self, medium: Medium, chunk: ChunkId) -> Chunk {
@@ -180,10 +183,13 @@ impl Store {
     pub fn write(&mut self, entry: u64, queue: QueueId, change: Change<'_>) {
         match change {
             Change::PutRun(medium, run, chunk) => {
-                self.put(medium, run_key(queue, run.end()), Some(record::encode(run)));
-                if let Some(deadline) = run.deadline().filter(|_| chunk.is_some()) {
-                    self.put(medium, deadline_key(queue, deadline), Some(Bytes::new()));
+                let (encoded, single) = (record::encode(run), run.count == 1);
+                // Single messages with deadlines of their own come by the million. The copy saves each a random read.
+                if let Some(deadline) = run.deadline().filter(|_| single || chunk.is_some()) {
+                    let copy = if single { encoded.clone() } else { Bytes::new() };
+                    self.put(medium, deadline_key(queue, deadline), Some(copy));
                 }
+                self.put(medium, run_key(queue, run.end()), Some(encoded));
                 if let Some(chunk) = chunk
                     && (!run.shared || self.share(entry, medium, run.chunk, 1) == 1)
                 {

@@ -135,10 +135,8 @@ pub struct View {
 }
 
 impl View {
-    fn options(&self, family: Family) -> ReadOptions {
+    fn options(&self) -> ReadOptions {
         let mut options = ReadOptions::default();
-        // A chunk is read once, and queues keep it themselves.
-        options.fill_cache(family != Family::Chunks);
         if let Some(snapshot) = &self.snapshot {
             options.set_snapshot(snapshot);
         }
@@ -146,12 +144,14 @@ impl View {
     }
 
     pub fn get(&self, family: Family, key: &[u8]) -> Option<Bytes> {
-        let value = self.db.get_pinned_cf_opt(family.of(self.db), key, &self.options(family));
+        let value = self.db.get_pinned_cf_opt(family.of(self.db), key, &self.options());
         value.unwrap_or_else(|error| fail("read", error)).map(Bytes::from_owner)
     }
 
     fn entries(&self, family: Family, start: &[u8], end: &[u8]) -> rocksdb::DBRawIterator<'_> {
-        let mut options = self.options(family);
+        let mut options = self.options();
+        // A scan reads each chunk once. A lookup must fill the cache, or it reads its table's index every time.
+        options.fill_cache(family != Family::Chunks);
         options.set_iterate_lower_bound(start);
         options.set_iterate_upper_bound(end);
         self.db.raw_iterator_cf_opt(family.of(self.db), options)

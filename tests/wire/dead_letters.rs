@@ -154,3 +154,17 @@ fn no_rejected_message_is_lost_in_a_crash() {
         missing.remove(&wire.delivery().text());
     }
 }
+
+#[test]
+fn copies_stay_void_once_a_dead_letter_has_had_a_new_key() {
+    let broker = Broker::start();
+    let mut wire = broker.wire();
+    wire.declare_with("a", dead_letters_to("b")).declare_with("b", to_exchange("amq.direct"));
+    wire.queue_with("c", &[]).call(bind("c", "amq.direct", "b"));
+    wire.queue_with("copy", &[]).call(bind("copy", "amq.direct", "z"));
+    wire.send_content(publish("", "a"), &with_headers(table().array("CC", [Field::string(b"z")])), "x");
+    let letter = wire.discard_next("a").discard_next("b").next_from("c");
+    let keys = |entry: Field| entry.as_table().unwrap().get("routing-keys").unwrap().as_array().unwrap().count();
+    assert_eq!(Vec::from_iter(letter.headers().get("x-death").unwrap().as_array().unwrap().map(keys)), [1, 2]);
+    assert_eq!(wire.counts("copy"), (0, 0));
+}

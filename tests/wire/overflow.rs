@@ -107,3 +107,12 @@ fn a_quorum_queue_delivers_two_high_priorities_for_each_normal_one() {
     }
     assert_eq!(wire.drain("q", 8), ["5", "9", "0", "7", "6", "4", "8", "1"]);
 }
+
+#[test]
+fn messages_that_expire_at_once_take_no_room() {
+    let broker = Broker::start();
+    let mut wire = broker.wire();
+    wire.declare_with("q", limited(1, "reject-publish").int("x-message-ttl", 0)).call(confirm_select());
+    let publish = [method_frame(1, publish("", "q")), header_frame(1, PERSISTENT, 0)].concat();
+    wire.write(&publish.repeat(6)).await_confirms(0, 6);
+}

@@ -127,3 +127,14 @@ fn what_a_full_channel_cannot_take_goes_to_another() {
     assert_eq!(full.take_exactly(1), ["a"]);
     assert_eq!(broker.connect().consume("q").take(4), ["b", "c", "d", "e"]);
 }
+
+#[test]
+fn a_consumer_under_a_global_limit_keeps_its_priority() {
+    let broker = Broker::start();
+    let mut wire = broker.wire();
+    wire.queue_with("q", &[]).call(qos(3).global());
+    wire.call(consume("q", "high"));
+    wire.open_channel(2).call(consume("q", "low").arguments(&table().int("x-priority", -1).finish()));
+    wire.enqueue("q", &["0", "1", "2", "3"]);
+    assert_eq!([(); 4].map(|()| wire.delivery().channel), [1, 1, 1, 2]);
+}

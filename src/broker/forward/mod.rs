@@ -2,7 +2,6 @@
 
 mod round;
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,8 +13,6 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::Broker;
 use super::link::Waiter;
 use crate::ids::ShardId;
-use crate::message::Chunk;
-use crate::queue::{Delivery, MessageId, Origin};
 use crate::shard::Spool;
 use crate::shard::protocol::{Answer, Append, Batch, Body};
 use round::Round;
@@ -23,27 +20,13 @@ use round::Round;
 const MIN_PAUSE: Duration = Duration::from_millis(20);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 
-/// Consecutive messages of a spool.
-struct Parcel {
-    origin: Origin,
-    chunk: Chunk,
-    indexes: Range<u32>,
-    first: MessageId,
-}
-
-impl From<(Origin, Delivery)> for Parcel {
-    fn from((origin, Delivery { chunk, indexes, first, .. }): (Origin, Delivery)) -> Self {
-        Self { origin, chunk, indexes, first }
-    }
-}
-
 impl Broker {
     pub fn forward(self: &Arc<Self>, spool: Spool) {
         tokio::spawn(self.clone().keep_forwarding(spool));
     }
 
     async fn keep_forwarding(self: Arc<Self>, mut spool: Spool) {
-        let (mut held, mut storing) = (Vec::<Parcel>::new(), FuturesUnordered::new());
+        let (mut held, mut storing) = (Vec::new(), FuturesUnordered::new());
         // Only another topology can have a place for what is held.
         let (mut held_by, mut pause, mut retry) = (None, MIN_PAUSE, Instant::now());
         loop {
@@ -61,7 +44,6 @@ impl Broker {
                 return;
             }
             retry = Instant::now() + pause;
-            let delivered = delivered.into_iter().map(Parcel::from);
             // Low disk does not stop it, since a message that moves on takes no more room.
             if !self.check_lease() {
                 held_by = None;
@@ -70,9 +52,9 @@ impl Broker {
             }
             let topology = self.topology.current();
             let changed = held_by.as_ref().is_none_or(|earlier| !Arc::ptr_eq(earlier, &topology));
-            let mut round = Round::new(&topology, spool.source);
+            let mut round = Round::new(&topology, spool.source, spool.vhost);
             let again = if changed { std::mem::take(&mut held) } else { Vec::new() };
-            again.into_iter().chain(delivered).for_each(|parcel| round.route(&parcel, &mut held));
+            again.into_iter().chain(delivered).for_each(|delivery| round.route(&delivery, &mut held));
             let (batches, groups) = round.finish();
             let stored: Vec<_> =
                 batches.into_iter().map(|(shard, appends)| (shard, self.store(shard, appends).shared())).collect();

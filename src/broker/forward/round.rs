@@ -6,13 +6,12 @@ use std::time::SystemTime;
 
 use smallvec::SmallVec;
 
-use super::Parcel;
 use crate::broker::directives::{BLIND_COPIES, Directives};
 use crate::broker::packer::{Class, Packer};
 use crate::broker::session::resolve_reply_address;
-use crate::ids::{QueueId, ShardId};
+use crate::ids::{QueueId, ShardId, VhostId};
 use crate::message::{Message, Property, cycle};
-use crate::queue::{Config, Origin, Sender, parse_expiration};
+use crate::queue::{Config, Delivery, Sender, parse_expiration};
 use crate::shard::Forwarded;
 use crate::shard::protocol::Append;
 use crate::topology::{Envelope, Route, Topology, Vhost};
@@ -33,6 +32,7 @@ enum Fate {
 pub struct Round<'a> {
     topology: &'a Topology,
     source: QueueId,
+    vhost: VhostId,
     /// `None` for delayed messages, and once the source is deleted.
     config: Option<Config>,
     route: Route,
@@ -43,36 +43,29 @@ pub struct Round<'a> {
 }
 
 impl<'a> Round<'a> {
-    pub fn new(topology: &'a Topology, source: QueueId) -> Self {
+    pub fn new(topology: &'a Topology, source: QueueId, vhost: VhostId) -> Self {
         let config = topology.queues.get(&source).map(|queue| queue.config());
         let (route, packer, groups, warned) = Default::default();
-        Self { topology, source, config, route, packer, groups, warned }
+        Self { topology, source, vhost, config, route, packer, groups, warned }
     }
 
-    pub fn route(&mut self, parcel: &Parcel, held: &mut Vec<Parcel>) {
-        let Parcel { origin, chunk, indexes, first } = parcel;
+    pub fn route(&mut self, delivery: &Delivery, held: &mut Vec<Delivery>) {
+        let (Delivery { chunk, indexes, first, sender, .. }, mut holding) = (delivery, false);
         let declared = self.topology.queues.get(&self.source).and_then(|queue| self.topology.vhosts.get(&queue.vhost));
-        let vhost = declared.or_else(|| self.topology.vhost_by_id(origin.vhost));
+        let vhost = declared.or_else(|| self.topology.vhost_by_id(self.vhost));
         for ((index, id), message) in indexes.clone().zip(*first..).zip(chunk.messages(indexes.clone())) {
             self.route.targets.clear();
             let fate = match vhost {
-                Some(vhost) => self.publish(vhost, *origin, message),
-                None if self.topology.has_deleted(QueueId::delays(origin.vhost)) => Fate::Dropped,
+                Some(vhost) => self.publish(vhost, *sender, message),
+                None if self.topology.has_deleted(QueueId::delays(self.vhost)) => Fate::Dropped,
                 None => Fate::Held,
             };
             self.warn(fate, vhost, &message);
-            if fate == Fate::Held {
-                match held
-                    .last_mut()
-                    .filter(|last| index > indexes.start && last.first + last.indexes.len() as u64 == id)
-                {
-                    Some(last) if last.first >= *first => last.indexes.end += 1,
-                    _ => held.push(Parcel {
-                        origin: *origin,
-                        chunk: chunk.clone(),
-                        indexes: index..index + 1,
-                        first: id,
-                    }),
+            let was_holding = std::mem::replace(&mut holding, fate == Fate::Held);
+            if holding {
+                match held.last_mut().filter(|_| was_holding) {
+                    Some(last) => last.indexes.end += 1,
+                    None => held.push(Delivery { indexes: index..index + 1, first: id, ..delivery.clone() }),
                 }
                 continue;
             }
@@ -86,7 +79,7 @@ impl<'a> Round<'a> {
         }
     }
 
-    fn publish(&mut self, vhost: &Vhost, origin: Origin, message: Message<'_>) -> Fate {
+    fn publish(&mut self, vhost: &Vhost, sender: Sender, message: Message<'_>) -> Fate {
         // A policy may have put right the exchange that a held letter was addressed to.
         let current = self.config.as_ref().and_then(|config| config.dead_letter_exchange.as_deref());
         let exchange = vhost.exchanges.get(&*String::from_utf8_lossy(message.exchange));
@@ -96,7 +89,7 @@ impl<'a> Round<'a> {
         let properties = message.read_properties();
         let Directives { copies, blind, .. } = Directives::read(properties.headers).unwrap_or_default();
         let key = String::from_utf8_lossy(message.routing_key);
-        let copies = copies.into_iter().filter(|_| !origin.replaces_key);
+        let copies = copies.into_iter().filter(|_| sender != Sender::DeadLetter { rekeyed: true });
         let keys: SmallVec<[&str; 4]> = std::iter::once(&*key).chain(copies).collect();
         let envelope = Envelope { keys: &keys, headers: properties.headers, properties: message.properties };
         vhost.route(exchange, &envelope, &mut self.route);
@@ -109,8 +102,7 @@ impl<'a> Round<'a> {
             let holds = self.config.as_ref().is_some_and(|config| config.holds_unroutable);
             return if holds { Fate::Held } else { Fate::Dropped };
         }
-        let sender = if self.source.is_delays() { Sender::Delay } else { Sender::DeadLetter };
-        if sender == Sender::DeadLetter {
+        if sender.is_dead_letter() {
             for visited in cycle(properties.headers).filter_map(|name| vhost.queues.get(name)) {
                 self.route.targets.retain(|target| *target != visited.target);
             }

@@ -100,6 +100,7 @@ impl Model {
                 continue;
             }
             match passing {
+                _ if item.deadline == Some(self.now) => {}
                 0 => (length, bytes) = (length + 1, bytes + item.size),
                 _ => passing -= 1,
             }

@@ -40,8 +40,11 @@ impl Disk for MemoryDisk {
         self.0.lock()[place(medium)].runs.get(&end).cloned()
     }
 
-    fn deadlines(&self, _: QueueId, medium: Medium, from: Deadline, visit: &mut dyn FnMut(Deadline) -> bool) {
-        self.0.lock()[place(medium)].deadlines.range(from..).all(|deadline| visit(*deadline));
+    fn deadlines(&self, _: QueueId, medium: Medium, from: Deadline, visit: &mut VisitDeadline<'_>) {
+        let Shelf { deadlines, runs, .. } = &self.0.lock()[place(medium)];
+        deadlines
+            .range(from..)
+            .all(|deadline| visit(*deadline, Some(runs[&deadline.1].clone()).filter(|run| run.count == 1)));
     }
 
     fn chunk(&self, medium: Medium, chunk: ChunkId) -> Chunk {

@@ -154,8 +154,8 @@ impl Trial {
             let any_lane = model.config.priorities() == Priorities::TwoLevels;
             assert_eq!(model.ready().into_iter().find(|first| !any_lane || first.0 == key.0), Some(key));
             assert!(model.room(to) > 0);
-            for (number, other) in model.consumers.iter().filter(|(_, other)| !other.asks) {
-                let outranks = other.priority > model.consumers[&to].priority && !model.consumers[&to].asks;
+            for (number, other) in &model.consumers {
+                let outranks = other.priority > model.consumers[&to].priority;
                 assert!(!outranks || model.room(*number) == 0, "a consumer of higher priority had room");
             }
             let repeated = !self.delivered.insert(key);

@@ -1,5 +1,6 @@
 //! Three nodes or more. Times are printed, never asserted; `--nocapture` shows them.
 
+mod arguments;
 mod claims;
 mod failover;
 mod formation;
