@@ -53,7 +53,9 @@ pub fn check(ops: &[Op]) -> [Finding; 2] {
         // A refusal acknowledges nothing that a publish could obey.
         changes.retain(|(_, op)| !matches!(op.outcome, Outcome::Fail(_)));
         for publish in publishes.into_iter().filter(|(_, op)| !matches!(op.outcome, Outcome::Unknown(_))) {
-            obeyed.expect(first_impossible(&[&changes[..], &[publish]].concat()).is_none(), || describe(publish));
+            // A later change may be answered by a node that is behind the one that took the publish.
+            let earlier = changes.iter().copied().filter(|(_, op)| op.start <= publish.1.end);
+            obeyed.expect(first_impossible(&Vec::from_iter(earlier.chain([publish]))).is_none(), || describe(publish));
         }
     }
     [linearizable, obeyed]
