@@ -181,3 +181,11 @@ fn connection_closes_that_cross_are_both_answered() {
     assert_eq!(wire.send(ChannelFlow { active: false }).connection_error_code(), 540);
     wire.on(0).send(CLOSE_CONNECTION).expect(ConnectionCloseOk);
 }
+
+#[test]
+fn after_close_ok_the_client_gets_to_hang_up_first() {
+    let broker = Broker::start();
+    let mut wire = broker.wire();
+    wire.on(0).call(CLOSE_CONNECTION);
+    wire.expect_silence();
+}

@@ -180,7 +180,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Driver<S> {
             std::io::Result::Ok(())
         };
         let flushed = matches!(tokio::time::timeout(FINAL_WRITE_PATIENCE, flush).await, Ok(Ok(())));
-        if flushed && matches!(ending, Some(Ending::Failed(_))) {
+        // Even after `close-ok` the client gets to hang up first, since some report it as an error if we do.
+        if flushed {
+            drop(self.connection);
             await_close_ok(&mut self.socket).await;
         }
     }
