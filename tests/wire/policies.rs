@@ -93,6 +93,60 @@ fn an_operator_policy_lowers_limits_and_never_raises_them() {
 }
 
 #[test]
+fn a_limit_trims_a_live_queue_outlasts_a_restart_and_ends_with_its_policy() {
+    let mut node = Node::start();
+    node.wire().queue_with("q", &["a", "b", "c"]).queue_with("dead", &[]);
+    set(
+        &node,
+        "policies",
+        "p",
+        "^q$",
+        json!({"max-length": 2, "dead-letter-exchange": "", "dead-letter-routing-key": "dead"}),
+    );
+    node.wire().await_depth("dead", 1);
+    node.restart(Node::stop);
+    let mut wire = node.wire();
+    assert_eq!(wire.enqueue("q", &["d"]).drain("dead", 2).concat().replace(" again", ""), "ab");
+    node.http("DELETE", &node.path_of("policies", "p"));
+    wait_until("the limit is gone", || wire.enqueue("q", &["more"]).counts("q").0 > 2);
+}
+
+#[test]
+fn the_lower_limit_holds_and_a_declared_dead_letter_exchange_wins() {
+    let broker = Broker::start();
+    let definition = json!({"max-length": 2, "dead-letter-exchange": "amq.fanout", "dead-letter-routing-key": "own"});
+    set(&broker, "policies", "p", "^(tight|loose)$", definition);
+    broker.connect().queue("own").bind("given", "amq.fanout", "");
+    let mut wire = broker.wire();
+    wire.call(declare("tight").durable().arguments(&table().int("x-max-length", 1).finish()));
+    let loose = table().int("x-max-length", 9).string("x-dead-letter-exchange", "").finish();
+    wire.call(declare("loose").durable().arguments(&loose));
+    wire.enqueue("tight", &["a", "b", "c"]).enqueue("loose", &["x", "y", "z"]);
+    assert_eq!([wire.drain("given", 2), wire.drain("own", 1)].concat(), ["a", "b", "x"]);
+    wire.call(declare("loose").durable().arguments(&loose));
+    assert!(wire.refusal(declare("loose").durable()).contains("inequivalent arg"));
+}
+
+#[test]
+fn a_key_of_quorum_queues_works_on_classic_queues_that_a_policy_names() {
+    let node = Node::start();
+    let mut wire = node.wire();
+    wire.queue_with("dead", &[]);
+    let definition = json!({"delivery-limit": 0, "dead-letter-exchange": "", "dead-letter-routing-key": "dead"});
+    node.put(&node.path_of("policies", "p"), &policy("^q$", "classic_queues", 0, definition));
+    wire.queue_with("q", &["poison"]).hold("q", 1).send(reject(1).requeue());
+    assert_eq!(wire.drain("dead", 1), ["poison"]);
+}
+
+#[test]
+fn an_idle_queue_expires_by_policy_while_it_is_watched() {
+    let node = Node::start();
+    node.wire().queue_with("q", &[]);
+    set(&node, "policies", "p", "q", json!({"expires": 500}));
+    settles_at(404, || node.http("GET", &node.path_of("queues", "q")).0);
+}
+
+#[test]
 fn a_policy_gives_a_bound_exchange_an_alternate_unless_it_has_its_own() {
     let mut node = Node::start();
     node.wire().call(
