@@ -1,7 +1,7 @@
 # The script installs what the build needs, and shares one RocksDB between all profiles.
 CARGO := scripts/with-rocksdb cargo
 
-.PHONY: build run cluster test jepsen lint clean
+.PHONY: build run cluster test differential jepsen lint clean
 
 build:
 	$(CARGO) build --release --locked
@@ -21,9 +21,13 @@ test:
 jepsen: build
 	$(CARGO) run --package jepsen --locked -- --leveret $(or $(CARGO_TARGET_DIR),target)/release/leveret $(ARGS)
 
+# Compares Leveret with a running RabbitMQ: make differential RABBITMQ=host ARGS='--sequences 200'
+differential:
+	$(CARGO) test --locked --test differential -- $(RABBITMQ) $(ARGS)
+
 lint:
 	cargo fmt --all --check
-	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	$(CARGO) clippy --workspace --all-targets --test differential --locked -- -D warnings
 	git grep -lzE --untracked '^#!.*[/ ](ba)?sh$$' -- ':!*.md' | xargs -0 shellcheck
 
 clean:

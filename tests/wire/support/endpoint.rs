@@ -94,13 +94,12 @@ impl Endpoint {
     }
 
     pub fn scratch_vhost(&self) -> ScratchVhost {
-        self.scratch_vhost_named("wire")
+        self.scratch_vhost_named(&format!("wire-{:016x}", rand::random::<u64>()))
     }
 
-    pub fn scratch_vhost_named(&self, prefix: &str) -> ScratchVhost {
-        let vhost = format!("{prefix}-{:016x}", rand::random::<u64>());
+    pub fn scratch_vhost_named(&self, vhost: &str) -> ScratchVhost {
         assert_eq!(self.http("PUT", &format!("/api/vhosts/{vhost}")).0, 201);
-        ScratchVhost(self.in_vhost(&vhost))
+        ScratchVhost(self.in_vhost(vhost))
     }
 }
 

@@ -1,0 +1,188 @@
+//! The differences that `docs/compatibility.md` lists, as far as sequences can meet them.
+//!
+//! A step that would show one is changed or left out, and the rest of the sequence still counts.
+
+use std::collections::BTreeMap;
+
+use crate::step::*;
+use crate::subject::View;
+
+const MAX_BODY_BYTES: i64 = 14;
+
+/// A whole sequence, and what both brokers show at one point of it.
+pub struct Situation<'a> {
+    pub steps: &'a [Step],
+    pub view: &'a View,
+    /// The unacknowledged messages of each channel.
+    pub held: BTreeMap<u16, usize>,
+}
+
+pub fn declares_quorum(step: &Step) -> bool {
+    step.is("x-queue-type", "quorum")
+}
+
+fn declares(step: &Step, name: &str) -> bool {
+    matches!(step.action, Action::DeclareQueue { queue, .. } if queue == name)
+}
+
+/// The reason for an invalid argument is an Erlang term, which Leveret does not always word alike.
+pub fn comparable_error(text: &str) -> &str {
+    text.split_once("': ").filter(|(head, _)| head.contains("invalid arg")).map_or(text, |(head, _)| head)
+}
+
+impl Situation<'_> {
+    fn is_quorum(&self, queue: &str) -> bool {
+        self.steps.iter().any(|step| declares(step, queue) && declares_quorum(step))
+    }
+
+    fn takes_dead_letters(&self, name: Name) -> bool {
+        self.steps.iter().any(|step| match step.action {
+            Action::Bind { source, to: Destination::Queue(queue), .. } => queue == name && source.ends_with(name),
+            _ => step.is("x-dead-letter-routing-key", name),
+        })
+    }
+
+    fn limited_queue_has_consumer(&self) -> bool {
+        let limits = |step: &Step, queue| {
+            let applies = declares(step, queue) || matches!(step.action, Action::SetPolicy { .. });
+            applies && step.fields.keys().any(|name| name.contains("max-length"))
+        };
+        let mut consumed = self.view.queues.iter().filter(|(_, (_, consumers))| *consumers > 0);
+        consumed.any(|(queue, _)| self.steps.iter().any(|step| limits(step, queue)))
+    }
+
+    fn has_ready_messages(&self) -> bool {
+        self.view.queues.values().any(|(ready, _)| *ready > 0)
+    }
+
+    fn declared_with(&self, queue: &str, argument: &str) -> bool {
+        self.steps.iter().any(|step| declares(step, queue) && step.fields.contains_key(argument))
+    }
+
+    /// Whether some declare or policy has this overflow, or one that begins so.
+    fn has_overflow(&self, prefix: &str) -> bool {
+        let mut values = self.steps.iter().flat_map(|step| step.fields.values());
+        values.any(|value| value.as_str().is_some_and(|text| text.starts_with(prefix)))
+    }
+
+    pub fn steer(&self, mut step: Step) -> Option<Step> {
+        let omitted = self.omissions(&step);
+        step.fields.retain(|name, _| !omitted.contains(&name.as_str()));
+        self.avoid_dying_twice(&mut step);
+        let held = self.held.get(&step.channel).copied().unwrap_or(0);
+        let single = |queue| self.declared_with(queue, "x-single-active-consumer");
+        match &mut step.action {
+            // Quorum queues take all that classic ones take, and no prefetch holds back a no-ack consumer.
+            Action::Consume { queue, prefetch, global, no_ack, exclusive } if self.is_quorum(queue) => {
+                (*global, *exclusive, *prefetch) = (false, false, if *no_ack { 0 } else { *prefetch });
+            }
+            Action::DeleteQueue { queue, if_unused, if_empty } if self.is_quorum(queue) => {
+                (*if_unused, *if_empty) = (false, false)
+            }
+            Action::Get { queue, .. } | Action::Drain(queue) if self.is_quorum(queue) && single(queue) => return None,
+            // A message expires wherever it stands, and not only at the head.
+            Action::Publish(publish) if self.has_ready_messages() => _ = publish.expiration.take_if(|ms| *ms != LONG),
+            Action::Settle { outcome: Outcome::Nack { requeue } | Outcome::Reject { requeue }, multiple, .. } => {
+                *requeue &= self.requeues_alike(if *multiple { held } else { 1 });
+            }
+            Action::Recover | Action::CloseChannel if !self.requeues_alike(held) => return None,
+            // A policy's limit and overflow take effect together.
+            Action::SetPolicy { .. } | Action::DeletePolicy { .. }
+                if self.has_ready_messages() && self.has_overflow("reject") =>
+            {
+                return None;
+            }
+            _ => {}
+        }
+        Some(self.avoid_known_faults(step))
+    }
+
+    /// Requeued messages reach waiting consumers before a length limit drops them, and return to their own places.
+    fn requeues_alike(&self, count: usize) -> bool {
+        let ordered = |(queue, (ready, _)): (&Name, &(u32, u32))| !self.is_quorum(queue) || count == 1 && *ready == 0;
+        count == 0 || !self.limited_queue_has_consumer() && self.view.queues.iter().all(ordered)
+    }
+
+    /// A message that is both expired and too much for its queue dies as expired.
+    fn avoid_dying_twice(&self, step: &mut Step) {
+        let below_one_message = |(name, value): (&String, &serde_json::Value)| {
+            name.ends_with("max-length") && *value == 0
+                || name.ends_with("max-length-bytes") && value.as_i64() < Some(MAX_BODY_BYTES)
+        };
+        if self.steps.iter().flat_map(|step| &step.fields).any(below_one_message) {
+            step.fields.retain(|name, value| !(name.ends_with("message-ttl") && *value == 0));
+            if let Action::Publish(publish) = &mut step.action {
+                publish.expiration.take_if(|ms| *ms == 0);
+            }
+        }
+    }
+
+    /// The fields that a step must do without.
+    fn omissions(&self, step: &Step) -> Vec<&'static str> {
+        let refuses = step.is("x-overflow", "reject-publish") || step.is("overflow", "reject-publish");
+        let mut omitted = Vec::new();
+        match step.action {
+            Action::DeclareQueue { queue, .. } => {
+                // Any argument works on any queue, and limits are exact.
+                omitted.extend(if declares_quorum(step) {
+                    &["x-max-priority", "x-overflow"][..]
+                } else {
+                    &["x-delivery-limit"]
+                });
+                // Dead letters wait for room.
+                omitted.extend((refuses && self.takes_dead_letters(queue)).then_some("x-overflow"));
+                // A dead letter starts without a delivery count. One without a key may return to its own queue.
+                let to_quorum = |value: &str| self.is_quorum(value.trim_start_matches("to-"));
+                let keyless =
+                    step.is("x-dead-letter-exchange", "") && !step.fields.contains_key("x-dead-letter-routing-key");
+                if declares_quorum(step)
+                    && (keyless || step.fields.values().filter_map(|value| value.as_str()).any(to_quorum))
+                {
+                    omitted.extend(["x-dead-letter-exchange", "x-dead-letter-routing-key"]);
+                }
+            }
+            Action::SetPolicy { .. } => {
+                // Messages from before the TTL would keep later ones from expiring.
+                omitted.extend(
+                    (self.has_ready_messages() || self.held.values().any(|held| *held > 0)).then_some("message-ttl"),
+                );
+                let dead_letters = self.steps.iter().any(|step| step.fields.contains_key("x-dead-letter-exchange"));
+                omitted
+                    .extend((self.steps.iter().any(declares_quorum) || refuses && dead_letters).then_some("overflow"));
+            }
+            // Single active consumers go by priority on every queue.
+            Action::Consume { queue, .. }
+                if !self.is_quorum(queue) && self.declared_with(queue, "x-single-active-consumer") =>
+            {
+                omitted.push("x-priority");
+            }
+            _ => {}
+        }
+        omitted
+    }
+
+    fn avoid_known_faults(&self, mut step: Step) -> Step {
+        let expires_at_once = |step: &Step| {
+            matches!(step.action, Action::Publish(Publish { expiration: Some(0), .. }))
+                || step.fields.iter().any(|(name, value)| name.ends_with("message-ttl") && *value == 0)
+        };
+        let is_rival = |other: &Step, name| matches!(other.action, Action::Consume { queue, .. } if queue == name && other.channel != step.channel);
+        let rekeyed = self.steps.iter().filter_map(|step| {
+            Some((step.fields.get("x-dead-letter-routing-key")?, step.fields.get("x-dead-letter-exchange")?))
+        });
+        let mut targets = rekeyed.flat_map(|(key, exchange)| [key, exchange]).filter_map(|name| name.as_str());
+        if targets.any(|name| self.declared_with(name.trim_start_matches("to-"), "x-dead-letter-exchange")) {
+            step.fields.remove("CC");
+        }
+        match &mut step.action {
+            Action::Publish(publish) if self.has_overflow("reject") && self.steps.iter().any(expires_at_once) => {
+                publish.count = 1
+            }
+            Action::Consume { queue, global, .. } if self.steps.iter().any(|other| is_rival(other, *queue)) => {
+                *global = false
+            }
+            _ => {}
+        }
+        step
+    }
+}
