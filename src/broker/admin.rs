@@ -44,11 +44,11 @@ impl Broker {
             Answer::Unavailable if if_unused || if_empty => return Err(refused(&Answer::Unavailable, &queue)),
             _ => Status::default(),
         };
-        if if_unused && status.consumers > 0 {
-            refuse!(PreconditionFailed, "{queue} in use");
-        }
         if if_empty && status.ready > 0 {
             refuse!(PreconditionFailed, "{queue} not empty");
+        }
+        if if_unused && status.consumers > 0 {
+            refuse!(PreconditionFailed, "{queue} in use");
         }
         self.change(Command::DeleteQueues(vec![queue.target.queue])).await.map(|()| status.ready)
     }

@@ -280,3 +280,12 @@ fn a_new_queue_inherits_nothing_from_a_deleted_one_of_its_name() {
     wire.send_content(publish("amq.fanout", ""), PERSISTENT, "unbound");
     assert_eq!(wire.enqueue("q", &["c"]).drain("q", 3), ["a", "b", "c"]);
 }
+
+#[test]
+fn a_queue_that_is_both_in_use_and_not_empty_is_refused_as_not_empty() {
+    let broker = Broker::start();
+    let mut wire = broker.wire();
+    wire.queue_with("q", &["a", "b"]).call(qos(1));
+    wire.call(consume("q", "tag"));
+    assert!(wire.refusal(delete("q").if_unused().if_empty()).ends_with("not empty"));
+}
