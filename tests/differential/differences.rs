@@ -99,7 +99,13 @@ impl Situation<'_> {
 
     /// Requeued messages reach waiting consumers before a length limit drops them, and return to their own places.
     fn requeues_alike(&self, count: usize) -> bool {
-        let ordered = |(queue, (ready, _)): (&Name, &(u32, u32))| !self.is_quorum(queue) || count == 1 && *ready == 0;
+        let expiring =
+            |step: &Step| matches!(step.action, Action::Publish(Publish { expiration: Some(0 | SHORT), .. }));
+        // One whose own TTL has run out expires even if it is not at the head.
+        let mixed =
+            self.steps.iter().any(expiring) || self.steps.iter().any(|step| step.fields.contains_key("message-ttl"));
+        let ordered =
+            |(queue, (ready, _)): (&Name, &(u32, u32))| !mixed && !self.is_quorum(queue) || count == 1 && *ready == 0;
         count == 0 || !self.limited_queue_has_consumer() && self.view.queues.iter().all(ordered)
     }
 
@@ -149,6 +155,14 @@ impl Situation<'_> {
                 let dead_letters = self.steps.iter().any(|step| step.fields.contains_key("x-dead-letter-exchange"));
                 omitted
                     .extend((self.steps.iter().any(declares_quorum) || refuses && dead_letters).then_some("overflow"));
+            }
+            // A dead letter has no `BCC` keys.
+            Action::Publish(_) => {
+                let keeps_keys = |other: &Step| {
+                    other.fields.contains_key("x-dead-letter-exchange")
+                        && (step.fields.contains_key("CC") || !other.fields.contains_key("x-dead-letter-routing-key"))
+                };
+                omitted.extend(self.steps.iter().any(keeps_keys).then_some("BCC"));
             }
             // Single active consumers go by priority on every queue.
             Action::Consume { queue, .. }

@@ -208,12 +208,12 @@ impl Generator {
         self.push(TRANSACTIONS, end);
     }
 
-    /// The same declare again, one with other limits, or that of a further queue with an argument that may be wrong.
+    /// The same declare again, one with another limit, or that of a further queue with an argument that may be wrong.
     fn redeclare(&mut self) {
         let mut step = self.pick(&self.declares.clone());
         match self.random.random_range(0..3) {
             0 => {}
-            1 => step.fields.extend(self.limits("x-")),
+            1 => step.fields.extend(self.limits("x-").into_iter().choose(&mut self.random)),
             _ => {
                 let names = "message-ttl expires max-length max-length-bytes overflow max-priority single-active-consumer \
                              queue-mode queue-version queue-leader-locator queue-type dead-letter-routing-key unknown";
