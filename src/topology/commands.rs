@@ -33,6 +33,23 @@ pub enum Command {
 }
 
 impl Topology {
+    /// Whether what a command is about has not been touched since an `earlier` topology. Being equal is not
+    /// enough: it may have been deleted and declared again, and another node may have seen only the first.
+    pub(super) fn has_same_subject(&self, earlier: &Self, command: &Command) -> bool {
+        fn same<T>([now, then]: [Option<&Arc<T>>; 2]) -> bool {
+            now.zip(then).is_some_and(|(now, then)| Arc::ptr_eq(now, then))
+        }
+        let both = [self, earlier];
+        let exchange = |vhost: &Name, name: &Name| both.map(|each| each.vhosts.get(vhost)?.exchanges.get(name));
+        match command {
+            Command::DeclareQueue(new) => same(both.map(|each| each.vhosts.get(&new.vhost)?.queues.get(&new.name))),
+            Command::DeclareExchange(new) => same(exchange(&new.vhost, &new.name).map(|each| Some(&each?.def))),
+            Command::Bind { vhost, source, .. } => same(exchange(vhost, source)),
+            Command::DeleteQueues(queues) => queues.is_empty(),
+            _ => false,
+        }
+    }
+
     /// The topology after a command, and what changed. A refused command changes nothing.
     pub fn after(&self, command: Command) -> Result<(Self, Vec<Change>)> {
         let mut draft = Draft::of(self);

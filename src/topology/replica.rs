@@ -77,18 +77,19 @@ impl Replica {
     /// copy if every other node would answer the same.
     pub fn would_change(&self, command: &Command) -> Result<bool> {
         let (current, settled) = (self.shared.current.load(), self.settled.load());
-        let changes = |topology: &Topology| topology.after(command.clone()).map(|(_, changes)| !changes.is_empty());
-        match changes(&current) {
-            outcome if outcome == Ok(true) || Arc::ptr_eq(&current, &settled.1) || outcome == changes(&settled.1) => {
-                outcome
-            }
-            _ => Ok(true),
+        let changes = current.after(command.clone()).map(|(_, changes)| !changes.is_empty());
+        if Arc::ptr_eq(&current, &settled.1) || current.has_same_subject(&settled.1, command) {
+            changes
+        } else {
+            Ok(true)
         }
     }
 
     /// Returns once no node has a queue that this one lacks already.
     pub async fn await_absence(&self, vhost: &str, queue: &str) {
-        if self.settled.load().1.vhosts.get(vhost).is_some_and(|vhost| vhost.queues.contains_key(queue)) {
+        let settled = self.settled.load().1.clone();
+        let had = settled.vhosts.get(vhost).is_some_and(|vhost| vhost.queues.contains_key(queue));
+        if had || settled.newest_queue() < self.current().newest_queue() {
             self.settle().await;
         }
     }
