@@ -29,6 +29,8 @@ lint:
 	cargo fmt --all --check
 	$(CARGO) clippy --workspace --all-targets --test differential --locked -- -D warnings
 	git grep -lzE --untracked '^#!.*[/ ](ba)?sh$$' -- ':!*.md' | xargs -0 shellcheck
+	ruff check --no-cache --line-length 120 .
+	$(CC) -fsyntax-only -Wall -Wextra -Werror jepsen/src/cluster/shim.c
 
 clean:
 	cargo clean

@@ -61,9 +61,9 @@ class Connection:
         self.socket.sendall(frames)
         return self.read()
 
-    def declare(self, name, arguments={}):
+    def declare(self, name, arguments=None):
         """Returns the number of ready messages. The queue expires, so that a run leaves nothing behind for long."""
-        reply = self.call(method(50, 10, b"\0\0" + short(name) + b"\x02" + table({"x-expires": 600_000, **arguments})))
+        reply = self.call(method(50, 10, b"\0\0" + short(name) + b"\x02" + table({"x-expires": 600_000, **(arguments or {})})))
         return struct.unpack_from(">I", reply, 5 + len(name))[0]
 
     def consume(self, queue):
