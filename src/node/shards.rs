@@ -1,6 +1,7 @@
 //! Runs the shards that the topology puts on this node, and tells them what changes in it.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -54,8 +55,8 @@ impl Node {
         loop {
             let (topology, own) = (self.topology.current(), self.cluster.node);
             for def in topology.shards.values().filter(|def| def.is_on(own)) {
-                if !hosted.contains_key(&def.id) {
-                    hosted.insert(def.id, self.start_shard(def).await?);
+                if let Entry::Vacant(place) = hosted.entry(def.id) {
+                    place.insert(self.start_shard(def).await?);
                 }
             }
             let moved = hosted.extract_if(.., |id, _| topology.shards.get(id).is_none_or(|def| !def.is_on(own)));

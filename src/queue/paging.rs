@@ -234,7 +234,7 @@ impl Queue {
             for run in self.runs.values().filter(|run| run.medium != Medium::Memory || context.short_of_memory) {
                 if kept < spare && self.ready.overlaps(&run.ids()) {
                     kept += Chunk::weight(run.record.chunk_size as usize);
-                } else if !run.loading && !(roomy && is_imminent(run, context.now)) {
+                } else if !(run.loading || roomy && is_imminent(run, context.now)) {
                     surplus.push(run.record.first);
                 }
             }
