@@ -59,10 +59,9 @@ impl Situation<'_> {
         self.steps.iter().any(|step| declares(step, queue) && step.fields.contains_key(argument))
     }
 
-    /// Whether some declare or policy has this overflow, or one that begins so.
-    fn has_overflow(&self, prefix: &str) -> bool {
+    fn refuses_publishes(&self) -> bool {
         let mut values = self.steps.iter().flat_map(|step| step.fields.values());
-        values.any(|value| value.as_str().is_some_and(|text| text.starts_with(prefix)))
+        values.any(|value| value.as_str().is_some_and(|text| text.starts_with("reject-publish")))
     }
 
     pub fn steer(&self, mut step: Step) -> Option<Step> {
@@ -88,13 +87,13 @@ impl Situation<'_> {
             Action::Recover | Action::CloseChannel if !self.requeues_alike(held) => return None,
             // A policy's limit and overflow take effect together.
             Action::SetPolicy { .. } | Action::DeletePolicy { .. }
-                if self.has_ready_messages() && self.has_overflow("reject") =>
+                if self.has_ready_messages() && self.refuses_publishes() =>
             {
                 return None;
             }
             _ => {}
         }
-        Some(self.avoid_known_faults(step))
+        Some(step)
     }
 
     /// Requeued messages reach waiting consumers before a length limit drops them, and return to their own places.
@@ -173,30 +172,5 @@ impl Situation<'_> {
             _ => {}
         }
         omitted
-    }
-
-    fn avoid_known_faults(&self, mut step: Step) -> Step {
-        let expires_at_once = |step: &Step| {
-            matches!(step.action, Action::Publish(Publish { expiration: Some(0), .. }))
-                || step.fields.iter().any(|(name, value)| name.ends_with("message-ttl") && *value == 0)
-        };
-        let is_rival = |other: &Step, name| matches!(other.action, Action::Consume { queue, .. } if queue == name && other.channel != step.channel);
-        let rekeyed = self.steps.iter().filter_map(|step| {
-            Some((step.fields.get("x-dead-letter-routing-key")?, step.fields.get("x-dead-letter-exchange")?))
-        });
-        let mut targets = rekeyed.flat_map(|(key, exchange)| [key, exchange]).filter_map(|name| name.as_str());
-        if targets.any(|name| self.declared_with(name.trim_start_matches("to-"), "x-dead-letter-exchange")) {
-            step.fields.remove("CC");
-        }
-        match &mut step.action {
-            Action::Publish(publish) if self.has_overflow("reject") && self.steps.iter().any(expires_at_once) => {
-                publish.count = 1
-            }
-            Action::Consume { queue, global, .. } if self.steps.iter().any(|other| is_rival(other, *queue)) => {
-                *global = false
-            }
-            _ => {}
-        }
-        step
     }
 }
