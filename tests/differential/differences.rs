@@ -30,6 +30,11 @@ pub fn comparable_error(text: &str) -> &str {
     text.split_once("': ").filter(|(head, _)| head.contains("invalid arg")).map_or(text, |(head, _)| head)
 }
 
+fn expires_at_once(step: &Step) -> bool {
+    matches!(step.action, Action::Publish(Publish { expiration: Some(0), .. }))
+        || step.fields.iter().any(|(name, value)| name.ends_with("message-ttl") && *value == 0)
+}
+
 impl Situation<'_> {
     fn is_quorum(&self, queue: &str) -> bool {
         self.steps.iter().any(|step| declares(step, queue) && declares_quorum(step))
@@ -75,6 +80,10 @@ impl Situation<'_> {
             Action::Consume { queue, prefetch, global, no_ack, exclusive } if self.is_quorum(queue) => {
                 (*global, *exclusive, *prefetch) = (false, false, if *no_ack { 0 } else { *prefetch });
             }
+            // A global prefetch frees its room a moment late in either broker, which refusals and a TTL of 0 would show.
+            Action::Consume { global, .. } => {
+                *global &= !self.refuses_publishes() && !self.steps.iter().any(expires_at_once)
+            }
             Action::DeleteQueue { queue, if_unused, if_empty } if self.is_quorum(queue) => {
                 (*if_unused, *if_empty) = (false, false)
             }
@@ -114,7 +123,11 @@ impl Situation<'_> {
             name.ends_with("max-length") && *value == 0
                 || name.ends_with("max-length-bytes") && value.as_i64() < Some(MAX_BODY_BYTES)
         };
-        if self.steps.iter().flat_map(|step| &step.fields).any(below_one_message) {
+        // A quorum queue expires nothing until it has taken a whole batch.
+        let is_limit = |name: &String| name.contains("max-length");
+        let batches = self.steps.iter().any(declares_quorum)
+            && self.steps.iter().flat_map(|step| step.fields.keys()).any(is_limit);
+        if batches || self.steps.iter().flat_map(|step| &step.fields).any(below_one_message) {
             step.fields.retain(|name, value| !(name.ends_with("message-ttl") && *value == 0));
             if let Action::Publish(publish) = &mut step.action {
                 publish.expiration.take_if(|ms| *ms == 0);
@@ -163,10 +176,8 @@ impl Situation<'_> {
                 };
                 omitted.extend(self.steps.iter().any(keeps_keys).then_some("BCC"));
             }
-            // Single active consumers go by priority on every queue.
-            Action::Consume { queue, .. }
-                if !self.is_quorum(queue) && self.declared_with(queue, "x-single-active-consumer") =>
-            {
+            // Single active consumers go by priority on every queue, and do not wait for their predecessor's acks.
+            Action::Consume { queue, .. } if self.declared_with(queue, "x-single-active-consumer") => {
                 omitted.push("x-priority");
             }
             _ => {}
