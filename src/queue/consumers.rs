@@ -343,7 +343,9 @@ impl Consumers {
         match (consumer.room() > 0 && !standing_by, consumer.turn) {
             (true, None) => {
                 self.tickets += 1;
-                self.rotation.insert(*consumer.turn.insert((Reverse(consumer.priority), self.tickets)), id);
+                // One that takes up an offer goes first, or the same message would be offered to the next, for ever.
+                let ticket = if matches!(before, Gate::Offered(_)) { self.tickets } else { self.tickets | 1 << 63 };
+                self.rotation.insert(*consumer.turn.insert((Reverse(consumer.priority), ticket)), id);
             }
             (false, Some(turn)) => {
                 self.rotation.remove(&turn);

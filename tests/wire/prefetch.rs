@@ -138,3 +138,15 @@ fn a_consumer_under_a_global_limit_keeps_its_priority() {
     wire.enqueue("q", &["0", "1", "2", "3"]);
     assert_eq!([(); 4].map(|()| wire.delivery().channel), [1, 1, 1, 2]);
 }
+
+#[test]
+fn consumers_under_separate_global_limits_take_turns_at_single_messages() {
+    let broker = Broker::start();
+    let mut wire = broker.wire();
+    wire.queue_with("q", &[]).open_channel(2);
+    for channel in [1, 2] {
+        wire.on(channel).call(qos(5).global());
+        wire.call(consume("q", "c"));
+    }
+    assert_eq!([(); 4].map(|()| wire.enqueue("q", &["x"]).delivery().channel), [1, 2, 1, 2]);
+}

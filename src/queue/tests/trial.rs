@@ -90,7 +90,7 @@ impl Trial {
         returned.items.extend(self.model.items.clone());
         let first_entry = self.rig.written + 1;
         for patience in (0..10_000).rev() {
-            assert!(patience > 0, "the queue is stuck");
+            assert!(patience > 0, "stuck at {}: {:?}", self.model.now, self.rig.queue);
             if std::mem::take(&mut touched) || self.rig.queue.alarm().is_some_and(|alarm| alarm <= self.model.now) {
                 self.rig.dispatch().into_iter().for_each(|effect| self.observe(effect));
             }
