@@ -125,9 +125,7 @@ impl Entries {
         }
         let lingered = now >= *self.since.get_or_insert(now) + LINGER;
         let awaited = self.urgent || !sole_voter && self.bytes > 0;
-        // A replicated entry spends much of its time between nodes, where a second one need not wait for it.
-        let depth = if sole_voter || !awaited { 1 } else { 2 };
-        self.bytes >= LARGE_BYTES || self.uncommitted() < depth && (awaited || lingered)
+        self.bytes >= LARGE_BYTES || self.uncommitted() == 0 && (awaited || lingered)
     }
 }
 
