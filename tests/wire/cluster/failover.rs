@@ -120,15 +120,18 @@ fn a_replica_that_is_far_behind_catches_up_by_snapshot_under_load() {
     let load = Load::start(&cluster[0], &cluster[0], &consumed, &kept);
 
     // The log is purged in the background, so the replica stays away until it has needed a snapshot.
-    wait_until("a snapshot is sent", || {
+    let sent = (0..5).any(|_| {
         cluster[2].kill();
+        // Each window of the load takes an entry, so these outrun the log however slow the machine is.
+        (0..14).for_each(|_| load.await_progress(500));
         let began = Instant::now();
         while began.elapsed().as_secs() < 4 {
-            load.await_progress(1000);
+            load.await_progress(500);
         }
         cluster[2].restart(|_| {});
-        cluster[..2].iter().any(|node| node.log().contains("sent a snapshot"))
+        holds_within(PATIENCE / 2, || cluster[..2].iter().any(|node| node.log().contains("sent a snapshot")))
     });
+    assert!(sent, "no snapshot was sent");
     // The rebuilt replica is now needed for a majority.
     cluster[1].restart(Node::wipe);
     cluster.await_balance();
