@@ -1,6 +1,7 @@
 //! Leveret, a message broker. `docs/architecture.md` explains how the modules fit together.
 
 pub mod auth;
+pub mod blocking;
 pub mod broker;
 pub mod cli;
 pub mod cluster;

@@ -1,6 +1,7 @@
 //! The other nodes: how to reach them, which are there, and who leads which Raft group.
 
 mod failover;
+mod frames;
 mod gossip;
 mod lease;
 mod peer;
@@ -27,8 +28,8 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 pub use tonic::Status;
 
+pub use frames::{Frames, decode, encode};
 pub use lease::Lease;
-pub use peer::{Frames, decode, encode};
 pub use presence::Leader;
 pub use proto::{Frame, Greeting};
 pub use raft::Network;

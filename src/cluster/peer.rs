@@ -1,12 +1,9 @@
 //! Calling another node.
 
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use futures_util::stream::BoxStream;
-use futures_util::{Stream, StreamExt};
+use futures_util::Stream;
 use parking_lot::Mutex;
 use prost::Message;
 use serde::Serialize;
@@ -14,14 +11,14 @@ use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 use tonic::metadata::MetadataValue;
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Request, Status, Streaming};
+use tonic::{Request, Status};
 
 use super::Cluster;
+use super::frames::{Frames, Outgoing, decode, encode, frames};
 use super::presence::Signal;
 use super::proto::cluster_client::ClusterClient;
 use super::proto::{Envelope, Frame, Greeting};
 use crate::ids::{GroupId, Incarnation, NodeId};
-use crate::storage::record;
 
 pub(super) const ENVELOPE: &str = "leveret-bin";
 pub(super) const STREAM_WINDOW: u32 = 4 << 20;
@@ -29,38 +26,6 @@ pub(super) const CONNECTION_WINDOW: u32 = 64 << 20;
 pub(super) const HTTP2_FRAME: u32 = 1 << 20;
 pub(super) const PING_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) const PING_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// It ends when the call does, for whatever reason.
-pub type Frames = BoxStream<'static, Frame>;
-
-pub fn encode(value: &impl Serialize) -> Frame {
-    Frame { record: record::encode(value) }
-}
-
-pub fn decode<T: DeserializeOwned>(frame: &Frame) -> Result<T, Status> {
-    record::try_decode(&frame.record).map_err(|error| Status::invalid_argument(format!("cannot read a frame: {error}")))
-}
-
-pub(super) fn frames(stream: Streaming<Frame>) -> Frames {
-    tokio_stream::StreamExt::map_while(stream, Result::ok).boxed()
-}
-
-/// Hides the `dyn` of a boxed stream, over which rustc cannot prove tonic's calls `Send`.
-pub(super) struct Outgoing(Frames);
-
-impl Outgoing {
-    pub fn new(frames: impl Stream<Item = Frame> + Send + 'static) -> Self {
-        Self(frames.boxed())
-    }
-}
-
-impl Stream for Outgoing {
-    type Item = Frame;
-
-    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Frame>> {
-        self.0.poll_next_unpin(context)
-    }
-}
 
 type Client = ClusterClient<Channel>;
 

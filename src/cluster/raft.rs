@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tonic::Status;
 
-use super::peer::Outgoing;
+use super::frames::Outgoing;
 use super::{Cluster, Frame, Frames, decode, encode};
 use crate::ids::{GroupId, NodeId};
 use crate::journal::{Group, Image, LogId, Progress, Term, Types};

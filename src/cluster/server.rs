@@ -11,7 +11,8 @@ use tokio::net::TcpListener;
 use tokio_rustls::rustls::{AlertDescription, Error as TlsError};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::peer::{CONNECTION_WINDOW, ENVELOPE, HTTP2_FRAME, PING_INTERVAL, PING_TIMEOUT, STREAM_WINDOW, frames};
+use super::frames::{Outgoing, frames};
+use super::peer::{CONNECTION_WINDOW, ENVELOPE, HTTP2_FRAME, PING_INTERVAL, PING_TIMEOUT, STREAM_WINDOW};
 use super::proto::cluster_server::{self, ClusterServer};
 use super::proto::{Envelope, Frame, Greeting};
 use super::{Cluster, Host, decode, encode};
@@ -109,7 +110,7 @@ type Answer<T> = Result<Response<T>, Status>;
 type Answers = BoxStream<'static, Result<Frame, Status>>;
 
 fn answers(frames: impl Stream<Item = Frame> + Send + 'static) -> Answer<Answers> {
-    Ok(Response::new(frames.map(Ok).boxed()))
+    Ok(Response::new(Outgoing::new(frames).map(Ok).boxed()))
 }
 
 #[tonic::async_trait]

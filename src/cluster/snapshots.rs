@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
+use super::frames::Outgoing;
 use super::raft::unavailable;
 use super::{Cluster, Frame, Frames, decode, encode};
 use crate::ids::{GroupId, NodeId};
@@ -47,7 +48,11 @@ impl Cluster {
             }
             image
         });
-        let answer = peer.snapshots.clone().snapshot(self.request(to, group, ReceiverStream::new(stream))).await?;
+        let answer = peer
+            .snapshots
+            .clone()
+            .snapshot(self.request(to, group, Outgoing::new(ReceiverStream::new(stream))))
+            .await?;
         // The image holds the log back, and the replica needs the log from here on.
         drop(reading.await);
         tracing::info!("sent a snapshot of group {} to {}", group.0, peer.address);

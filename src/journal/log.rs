@@ -14,6 +14,7 @@ use openraft::{EntryPayload, Membership, RaftLogReader};
 use parking_lot::Mutex;
 
 use super::{Entry, Keyspace, LogId, Proposal, Types};
+use crate::blocking::aside;
 use crate::storage::{Family, Key, Op, Urgency, record};
 
 /// Applied entries that stay in memory for the other replicas.
@@ -142,7 +143,9 @@ impl RaftLogReader<Types> for Log {
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
-        Ok(self.read(start..end, true, READ_BYTES))
+        // What has left memory may be of any size.
+        let in_memory = self.tail.lock().entries.front().is_some_and(|first| first.log_id.index <= start);
+        Ok(aside(if in_memory { 0 } else { usize::MAX }, || self.read(start..end, true, READ_BYTES)))
     }
 
     /// Only applying reads this way, and it needs no bodies.

@@ -8,6 +8,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::codec::{BASIC_CLASS, BODY, ContentHeader, Frame, HEADER};
 use super::connection::{Connection, Fault};
+use crate::blocking::aside;
 use crate::error::{Result, refusal, refuse};
 use crate::message::Message;
 
@@ -121,9 +122,8 @@ impl Connection {
         let outcome = match (added, &content.properties) {
             (Ok(()), Some((properties, size))) if content.body.len() == *size => {
                 let Content { exchange, routing_key, body, mandatory, .. } = &*content;
-                self.client
-                    .session(frame.channel)
-                    .publish(Message { exchange, routing_key, properties, body }, *mandatory)
+                let message = Message { exchange, routing_key, properties, body };
+                aside(body.len(), || self.client.session(frame.channel).publish(message, *mandatory))
             }
             (Ok(()), _) => {
                 self.channels.entry(frame.channel).or_default().content = Some(content);
