@@ -81,11 +81,12 @@ pub async fn await_close_ok(socket: &mut (impl AsyncRead + AsyncWrite + Unpin)) 
         while socket.read_buf(&mut seen).await? > 0 && !seen.windows(close_ok.len()).any(|bytes| bytes == close_ok) {
             // A close that crossed ours: the class and method of connection.close, behind a frame's start.
             if seen.windows(11).any(|bytes| bytes[..5] == close_ok[..5] && bytes[7..] == [0, 10, 0, 50]) {
-                return socket.write_all(&close_ok).await;
+                socket.write_all(&close_ok).await?;
+                seen.clear();
             }
             seen.drain(..seen.len().saturating_sub(close_ok.len()));
         }
-        Ok(())
+        std::io::Result::Ok(())
     };
     _ = tokio::time::timeout(FAREWELL_PATIENCE, wait).await;
 }
