@@ -1,10 +1,9 @@
 //! The headers by which a publisher tells the broker what to do with a message.
 
 use crate::error::{Result, refuse};
-use crate::message::{Field, TableRef};
+use crate::message::{BLIND_COPIES, Field, TableRef};
 use crate::queue::{MAX_EXPIRY, Millis};
 
-pub const BLIND_COPIES: &str = "BCC";
 pub const DELAY: &str = "x-delay";
 
 #[derive(Debug, Default)]

@@ -6,8 +6,8 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use crate::ids::{QueueId, ShardId};
-use crate::message::{ChunkBuilder, Message};
-use crate::queue::{Millis, Sender};
+use crate::message::{BLIND_COPIES, ChunkBuilder, Message, Properties};
+use crate::queue::{Millis, Sender, parse_expiration};
 use crate::shard::protocol::Append;
 use crate::topology::{ShardKind, Target};
 
@@ -23,6 +23,17 @@ pub struct Class {
     pub priority: Option<u8>,
     pub expiration: Option<Millis>,
     pub sender: Sender,
+    /// It has a `BCC` header.
+    pub blind: bool,
+}
+
+impl Class {
+    /// For a message that the broker has accepted earlier.
+    pub fn of(message: &Message<'_>, sender: Sender) -> Self {
+        let Properties { persistent, priority, expiration, headers, .. } = message.read_properties();
+        let expiration = expiration.and_then(|text| parse_expiration(text).ok());
+        Self { persistent, priority, expiration, sender, blind: headers.get(BLIND_COPIES).is_some() }
+    }
 }
 
 /// Which of a turn's messages an append holds. They are counted from 0, in the order in which they were added.
@@ -55,6 +66,7 @@ struct Part {
     lane: u8,
     expiration: Option<Millis>,
     sender: Sender,
+    blind: bool,
     stretches: SmallVec<[(u32, u32); 1]>,
     /// One of its queues has begun a later part.
     overtaken: bool,
@@ -113,7 +125,8 @@ impl Packer {
             for queues in group.chunks(if interleaved && size < COPY_BYTES { 1 } else { group.len() }) {
                 let fits = |&part: &usize| {
                     let part = &self.parts[part];
-                    (part.durable, part.expiration, part.sender) == (durable, class.expiration, class.sender)
+                    (part.durable, part.expiration, part.sender, part.blind)
+                        == (durable, class.expiration, class.sender, class.blind)
                         && part.has_room(size)
                 };
                 let part = self
@@ -142,7 +155,7 @@ impl Packer {
         }
         let builder = ChunkBuilder::with_capacity(std::mem::take(&mut self.expected).min(CHUNK_BYTES).max(size));
         let (shard, queues) = (queues[0].shard, queues.iter().map(|target| target.queue).collect());
-        let (Class { expiration, sender, .. }, stretches) = (class, SmallVec::new());
+        let (Class { expiration, sender, blind, .. }, stretches) = (class, SmallVec::new());
         self.parts.push(Part {
             shard,
             queues,
@@ -150,6 +163,7 @@ impl Packer {
             lane,
             expiration,
             sender,
+            blind,
             stretches,
             overtaken: false,
             builder,
@@ -159,9 +173,9 @@ impl Packer {
 
     pub fn finish(self) -> impl Iterator<Item = (Append, Source)> {
         self.parts.into_iter().map(
-            |Part { shard, queues, durable, lane, expiration, sender, stretches, builder, .. }| {
+            |Part { shard, queues, durable, lane, expiration, sender, blind, stretches, builder, .. }| {
                 let source = Source { shard, stretches, count: builder.count() };
-                (Append { queues, priority: lane, durable, expiration, sender, chunk: builder.finish() }, source)
+                (Append { queues, priority: lane, durable, expiration, sender, blind, chunk: builder.finish() }, source)
             },
         )
     }

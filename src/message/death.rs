@@ -1,6 +1,8 @@
 //! Dead letters: the `x-death` history, as RabbitMQ writes it.
 
-use super::{Field, Message, Properties, Property, Table, TableBuilder, TableRef};
+use std::collections::BTreeMap;
+
+use super::{BLIND_COPIES, Field, Message, Properties, Property, Table, TableBuilder, TableRef};
 
 const HISTORY: &str = "x-death";
 const FIRST: [&str; 3] = ["x-first-death-exchange", "x-first-death-queue", "x-first-death-reason"];
@@ -73,13 +75,15 @@ impl Death<'_> {
     }
 
     fn first_entry(&self, message: &Message<'_>, headers: TableRef<'_>, expiration: Option<&[u8]>) -> Table {
-        let copies = headers
-            .get("CC")
-            .filter(|_| !self.rekeyed)
-            .and_then(Field::as_array)
-            .into_iter()
-            .flatten()
-            .filter_map(Field::as_bytes);
+        let listed =
+            |name| headers.get(name).and_then(Field::as_array).into_iter().flatten().filter_map(Field::as_bytes);
+        let mut hidden = BTreeMap::<_, usize>::new();
+        listed(BLIND_COPIES).for_each(|key| *hidden.entry(key).or_default() += 1);
+        // RabbitMQ takes each blind key out where it first occurs, which need not be in `BCC`.
+        let copies = listed("CC").chain(listed(BLIND_COPIES)).filter(|_| !self.rekeyed);
+        let keys = std::iter::once(message.routing_key)
+            .chain(copies)
+            .filter(|key| hidden.get_mut(key).filter(|left| **left > 0).map(|left| *left -= 1).is_none());
         let mut entry = TableBuilder::default();
         if let Some(expiration) = expiration {
             entry = entry.string("original-expiration", expiration);
@@ -90,7 +94,7 @@ impl Death<'_> {
             .string("queue", self.queue)
             .timestamp("time", self.seconds)
             .string("exchange", message.exchange)
-            .array("routing-keys", std::iter::once(message.routing_key).chain(copies).map(Field::string))
+            .array("routing-keys", keys.map(Field::string))
             .finish()
     }
 }

@@ -12,6 +12,9 @@ pub use properties::{Properties, Property};
 pub use table::{Field, Table, TableBuilder, TableRef};
 pub use wire::{Malformed, Reader, put_long, put_short};
 
+/// The header with routing keys that consumers do not get to see.
+pub const BLIND_COPIES: &str = "BCC";
+
 /// A message, borrowed from a socket buffer or a [`Chunk`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Message<'a> {
@@ -33,6 +36,15 @@ impl<'a> Message<'a> {
     /// The properties of an accepted message, with some of them set or removed.
     pub fn properties_with(&self, changes: &[(Property, Option<&[u8]>)]) -> Vec<u8> {
         Properties::rewrite(self.properties, changes).expect("the properties were checked at the publish")
+    }
+
+    /// The message as its publisher gets it back.
+    pub fn returned(self) -> Chunk {
+        let headers = self.read_properties().headers;
+        let shown = headers.get(BLIND_COPIES).map(|_| {
+            self.properties_with(&[(Property::Headers, Some(headers.without(&[BLIND_COPIES]).view().entries()))])
+        });
+        Chunk::from_iter([Message { properties: shown.as_deref().unwrap_or(self.properties), ..self }])
     }
 
     /// The bytes that the message takes in a chunk.

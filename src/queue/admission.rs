@@ -15,7 +15,7 @@ pub enum Sender {
     #[default]
     Client,
     Delay,
-    /// Once it is `rekeyed` with a dead-letter routing key, `CC` no longer applies to it.
+    /// Once it is `rekeyed` with a dead-letter routing key, `CC` and `BCC` no longer apply to it.
     DeadLetter {
         rekeyed: bool,
     },
@@ -36,6 +36,8 @@ pub struct Arrival {
     pub durable: bool,
     pub expiration: Option<Millis>,
     pub sender: Sender,
+    /// The messages have a `BCC` header, which is kept for their dead letters.
+    pub blind: bool,
     /// Other queues of the shard get the same chunk.
     pub shared: bool,
 }
@@ -43,7 +45,7 @@ pub struct Arrival {
 impl Arrival {
     pub fn new(chunk: Chunk, durable: bool, context: &mut Context) -> Self {
         let id = context.new_chunk_id();
-        Self { chunk, id, priority: 0, durable, expiration: None, sender: Sender::Client, shared: false }
+        Self { chunk, id, priority: 0, durable, expiration: None, sender: Sender::Client, blind: false, shared: false }
     }
 
     fn select(&self, indexes: &RangeSet<u32>, context: &mut Context) -> Option<Self> {
@@ -171,6 +173,7 @@ impl Queue {
             priority: lane::priority_of(ids.start),
             expiration: expiration.and_then(|text| parse_expiration(text).ok()),
             sender: run.record.sender,
+            blind: run.record.blind,
             ..Arrival::new(admitted, run.is_durable(), context)
         };
         waiting.take_ready(&ids, context);

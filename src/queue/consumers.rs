@@ -35,6 +35,8 @@ pub enum Flow {
     Ask,
     /// Lets this many through, at once or not at all. After a grant of 0 there are no offers until the next one.
     Grant(u32),
+    /// The shared limit has room for this many, beyond what it has granted.
+    Room(u32),
     /// Undoes `Ask`.
     Free,
 }
@@ -79,8 +81,12 @@ struct Consumer {
 }
 
 impl Consumer {
+    fn prefetch_room(&self) -> u32 {
+        if self.prefetch == 0 { u32::MAX } else { self.prefetch.saturating_sub(self.held_count) }
+    }
+
     fn room(&self) -> u32 {
-        let prefetch = if self.prefetch == 0 { u32::MAX } else { self.prefetch.saturating_sub(self.held_count) };
+        let prefetch = self.prefetch_room();
         match self.gate {
             _ if self.unsent_bytes >= WINDOW_BYTES => 0,
             Gate::Granted(granted) => granted.min(prefetch),
@@ -111,6 +117,10 @@ pub(super) struct Consumers {
     offered: u64,
     /// The consumers that have an offer to answer, by priority. Those of lower priority wait for them.
     deciding: BTreeSet<(i64, ConsumerId)>,
+    /// The consumers that ask, and have not been told to report their room.
+    unwatched: BTreeSet<ConsumerId>,
+    /// The room that each watched consumer last reported, unless it was none.
+    rooms: BTreeMap<ConsumerId, u32>,
     exclusive: bool,
     /// The single active consumer, where the queue has one.
     active: Option<ConsumerId>,
@@ -142,7 +152,7 @@ impl Consumers {
         self.all.iter().filter(|(_, consumer)| consumer.held.overlaps(ids)).map(|(id, _)| *id).collect()
     }
 
-    /// How many messages of this size consumers are sure to take now, counted no further than `enough`.
+    /// How many messages of this size consumers can take now, counted no further than `enough`.
     pub fn demand(&self, size: u64, enough: u64) -> u64 {
         let mut demand = 0;
         for consumer in self.rotation.values().map(|id| &self.all[id]).filter(|each| each.gate != Gate::Asking) {
@@ -151,7 +161,22 @@ impl Consumers {
                 break;
             }
         }
+        // The consumers of a channel share its room.
+        let mut counted = None;
+        for (id, room) in &self.rooms {
+            let consumer = &self.all[id];
+            let eligible = consumer.turn.is_some() || matches!(consumer.gate, Gate::Offered(_));
+            if eligible && counted.replace((id.client, id.session)) != Some((id.client, id.session)) {
+                let granted = if let Gate::Granted(granted) = consumer.gate { granted } else { 0 };
+                demand += u64::from(consumer.prefetch_room().saturating_sub(granted).min(*room));
+            }
+        }
         demand
+    }
+
+    /// Has the consumers that share a limit report their room from now on.
+    pub fn watch(&mut self, effects: &mut Vec<Effect>) {
+        effects.extend(std::mem::take(&mut self.unwatched).into_iter().map(|id| Effect::Notify(id, Notice::Watch)));
     }
 
     /// Registers a consumer, unless it is registered already. It gets nothing until it is [opened](Self::open).
@@ -177,6 +202,8 @@ impl Consumers {
     }
 
     pub fn open(&mut self, id: ConsumerId, Subscription { prefetch, asks, timeout, .. }: Subscription) {
+        self.rooms.remove(&id);
+        self.unwatched.extend((asks && self.is_subscribed(id)).then_some(id));
         self.update(id, |consumer| {
             if consumer.subscribed.is_some() {
                 consumer.timeout = timeout;
@@ -209,11 +236,17 @@ impl Consumers {
     }
 
     pub fn flow(&mut self, id: ConsumerId, flow: Flow) {
+        match flow {
+            Flow::Ask if self.is_subscribed(id) => _ = self.unwatched.insert(id),
+            Flow::Room(room @ 1..) if self.is_subscribed(id) => _ = self.rooms.insert(id, room),
+            Flow::Room(_) | Flow::Free => _ = self.rooms.remove(&id),
+            _ => {}
+        }
         self.update(id, |consumer| match (flow, consumer.gate) {
             (Flow::Sent(bytes), _) => consumer.unsent_bytes = consumer.unsent_bytes.saturating_sub(bytes),
             _ if consumer.subscribed.is_none() => {}
             (Flow::Ask, Gate::Free | Gate::Closed) => consumer.gate = Gate::Asking,
-            (Flow::Ask, _) => {}
+            (Flow::Ask | Flow::Room(_), _) => {}
             (Flow::Grant(0), _) => consumer.gate = Gate::Closed,
             (Flow::Grant(messages), _) => consumer.gate = Gate::Granted(messages),
             (Flow::Free, _) => consumer.gate = Gate::Free,
@@ -226,9 +259,17 @@ impl Consumers {
         self.update(id, |consumer| (rank, consumer.gate) = (consumer.subscribed.take(), Gate::Closed));
         let Some(rank) = rank else { return false };
         self.subscribers.remove(&rank);
+        self.unwatched.remove(&id);
+        self.rooms.remove(&id);
         self.exclusive = false;
         self.elect();
         true
+    }
+
+    pub fn hold(&mut self, id: ConsumerId, ids: Range<MessageId>) {
+        let holder = self.all.entry(id).or_default();
+        holder.held_count += (ids.end - ids.start) as u32;
+        holder.held.insert(ids);
     }
 
     pub fn take_held(&mut self, id: ConsumerId, ids: Range<MessageId>) -> SmallVec<[Range<MessageId>; 1]> {

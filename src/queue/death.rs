@@ -98,6 +98,11 @@ impl Queue {
             let run = run_at(&mut self.runs, ids.start).expect("a run with messages out is in memory");
             let (indexes, sender, durable) = (run.indexes(&ids), run.record.sender, run.is_durable());
             for message in chunk.messages(indexes) {
+                // As in RabbitMQ, a message that the queue could never keep is dropped for that before it can expire.
+                let too_much =
+                    Tally { messages: 1, body_bytes: message.body.len() as u64 }.exceeds(self.config.limit());
+                let dropped = reason == Reason::Expired && too_much && self.config.overflow == Overflow::DropHead;
+                let reason = if dropped { Reason::MaxLength } else { reason };
                 self.write_letter(&message, reason, sender, durable, step, context);
             }
         }

@@ -6,11 +6,12 @@ use super::consumers::Turn;
 use super::death::Step;
 use super::expiry::lower;
 use super::lane::{first_id, priority_of};
-use super::{Context, Delivery, Effect, MessageId, Notice, Priorities, Queue, run_at};
-use crate::message::{Chunk, ChunkBuilder, Message, Property};
+use super::{Context, Delivery, Effect, MessageId, Notice, Overflow, Priorities, Queue, run_at};
+use crate::message::{BLIND_COPIES, Chunk, ChunkBuilder, Message, Property};
 
-/// Consumers take strict turns, message by message, until the backlog is this many times their number. Beyond
-/// that each takes a slice, which is as fair and far cheaper.
+/// Consumers take strict turns, message by message, up to about this many messages a second.
+pub(super) const STRICT_TURNS: u64 = 10_000;
+/// Beyond that, each takes a slice once the backlog is this many times their number. It is as fair and far cheaper.
 const TURNS_PER_BACKLOG: u64 = 16;
 /// With two levels of priority, every third message is the oldest of either level, so that neither starves.
 const TURNS_PER_ROUND: u64 = 3;
@@ -25,11 +26,13 @@ impl Queue {
         let paused = self.behind && self.unsaved.receipts >= MAX_WRITES_BEHIND;
         let mut step = if paused { Step::spent() } else { Step::default() };
         self.time_out(context);
-        self.end_back_offs(context.now);
         self.forget_old_keys(context);
-        self.resume_back_offs(&mut step, context);
         self.bury_dying(&mut step, context);
         self.expire(&mut step, context);
+        self.waking = step.cut_short && self.backing_off.count > 0;
+        if self.config.overflow != Overflow::DropHead {
+            self.consumers.watch(&mut context.effects);
+        }
         let blocked = self.serve(context);
         if !blocked {
             self.timers.round += 1;
@@ -64,10 +67,12 @@ impl Queue {
     fn take_turns(&mut self, context: &mut Context) -> bool {
         while self.ready_tally.messages > self.consumers.offered()
             && let Some(turn) = self.consumers.next_turn()
+            && (self.floor == 0 || self.first_ready(self.floor, context).is_some())
         {
             let available = self.ready_tally.messages - self.consumers.offered();
             let share = match self.consumers.waiting() as u64 {
                 1 => available,
+                _ if self.dealt < STRICT_TURNS && !turn.asks => 1,
                 waiting => (available / (waiting * TURNS_PER_BACKLOG)).max(1),
             };
             let turn = Turn { messages: share.min(turn.messages.into()) as u32, ..turn };
@@ -82,7 +87,7 @@ impl Queue {
 
     /// The messages at the head of the queue, as far as they are of one run.
     pub(super) fn next_in_line(&mut self, context: &Context) -> Option<Range<MessageId>> {
-        let high = self.first_ready(0, context)?;
+        let high = self.first_ready(self.floor, context)?;
         if self.config.priorities() != Priorities::TwoLevels || priority_of(high.start) == 0 {
             return Some(high);
         }
@@ -113,7 +118,7 @@ impl Queue {
         let mut ids = self.next_in_line(context).expect("ready messages have ids");
         let first = ids.start;
         let run = run_at(&mut self.runs, first).expect("the run was just found");
-        if self.backing_off.unread_from.is_some() || self.timers.has_expired(run, context.now) {
+        if self.waking || self.timers.has_expired(run, context.now) {
             return false;
         }
         let returns = run.returns(&mut ids);
@@ -137,8 +142,9 @@ impl Queue {
         end = end.min(if redelivered { lane.delivered } else { end });
         let mut indexes = fit(&chunk, run.indexes(&(first..end)), turn.bytes);
         let ids = first..first + indexes.len() as u64;
-        if returns.count > 0 && self.config.shows_delivery_count() {
-            chunk = with_delivery_count(&chunk, indexes, returns.count);
+        let count = (returns.count > 0 && self.config.shows_delivery_count()).then_some(returns.count);
+        if count.is_some() || run.record.blind {
+            chunk = as_delivered(&chunk, indexes, count);
             indexes = 0..chunk.count();
         }
         let bytes = chunk.stored_bytes(indexes.clone());
@@ -151,13 +157,21 @@ impl Queue {
             self.unsaved.urgent |= run.written;
         }
         let (committed, sender) = (durable && lane.is_committed(ids.end), run.record.sender);
-        let exhausted = run.record.live.messages == u64::from(run.out) + indexes.len() as u64;
+        let taken = run.record.asleep.messages + u64::from(run.out) + indexes.len() as u64;
+        let exhausted = run.record.live.messages == taken;
         self.take_ready(&ids, context);
         self.held += indexes.len() as u64;
         if let Some(timeout) = turn.timeout.or(self.config.consumer_timeout).filter(|timeout| *timeout != u64::MAX) {
             self.timers.timeouts.insert(ids.clone(), (context.now + timeout + 1, turn.consumer));
             lower(&mut self.timers.next_timeout, context.now + timeout + 1);
         }
+        if durable && self.journals_deliveries() {
+            self.lend(ids.clone(), turn.consumer.client.incarnation());
+        }
+        if self.id.is_spool() {
+            self.floor = ids.end;
+        }
+        self.dealt += indexes.len() as u64;
         self.consumers.hand(turn.consumer, ids, bytes);
         self.cache.consumed(bytes);
         if exhausted && self.cache.is_full(0, context) {
@@ -179,10 +193,15 @@ fn fit(chunk: &Chunk, mut indexes: Range<u32>, bytes: u32) -> Range<u32> {
     indexes
 }
 
-fn with_delivery_count(chunk: &Chunk, indexes: Range<u32>, count: u32) -> Chunk {
+/// The messages without `BCC`, and with a delivery count if there is one.
+fn as_delivered(chunk: &Chunk, indexes: Range<u32>, count: Option<u32>) -> Chunk {
     let mut counted = ChunkBuilder::default();
     for message in chunk.messages(indexes) {
-        let headers = message.read_properties().headers.without(&[DELIVERY_COUNT]).int(DELIVERY_COUNT, count.into());
+        let headers = message.read_properties().headers;
+        let headers = match count {
+            Some(count) => headers.without(&[BLIND_COPIES, DELIVERY_COUNT]).int(DELIVERY_COUNT, count.into()),
+            None => headers.without(&[BLIND_COPIES]),
+        };
         let properties = &message.properties_with(&[(Property::Headers, Some(headers.view().entries()))]);
         counted.push(&Message { properties, ..message });
     }

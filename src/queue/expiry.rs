@@ -10,11 +10,11 @@ use rangemap::RangeMap;
 
 use super::death::Step;
 use super::run::Run;
-use super::{Context, Effect, MessageId, Millis, Notice, Outcome, Queue, overlap};
+use super::{Context, Effect, MessageId, Millis, Notice, Outcome, Queue, RunRecord, overlap};
 use crate::ids::ConsumerId;
 use crate::message::Reason;
 
-/// A time, and the end of the run that expires then.
+/// A time, and the end of the run that expires then, or has messages whose back-off ends then.
 pub type Deadline = (Millis, MessageId);
 
 /// How long past its deadline a new message is kept for a consumer that waits for the disk to let it through.
@@ -67,8 +67,7 @@ impl Queue {
         let on_disk = timers.on_disk.map(|(time, _)| time.saturating_sub(LEAD));
         let deadlines = timers.deadlines.first().map(|(time, _)| *time).into_iter().chain(on_disk);
         let unused = timers.unused_since.zip(self.config.expires).map(|(since, expires)| since + expires + 1);
-        let others =
-            [self.behind.then_some(0), unused, timers.next_timeout, self.backing_off.next(), self.keys_expire()];
+        let others = [self.behind.then_some(0), unused, timers.next_timeout, self.keys_expire()];
         deadlines.chain(others.into_iter().flatten()).min().filter(|_| !self.destroyed)
     }
 
@@ -99,6 +98,11 @@ impl Queue {
                     return;
                 }
                 self.load_expiring(deadline, now, context);
+            } else if let RunRecord { wakes: Some(_), deadline: expires, .. } = self.runs[&end].record {
+                if !step.proceed() {
+                    return;
+                }
+                self.wake(end, if expires.is_some_and(|time| time <= now) { Millis::MAX } else { now }, context);
             } else if !self.timers.has_expired(&self.runs[&end], now) {
                 after = Bound::Excluded(deadline);
             } else if step.proceed() {

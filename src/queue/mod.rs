@@ -8,6 +8,7 @@
 
 mod admission;
 mod arguments;
+mod back_off;
 mod config;
 mod consumers;
 mod death;
@@ -16,10 +17,12 @@ mod disk;
 mod dispatch;
 mod expiry;
 mod lane;
+mod loans;
 mod paging;
 mod records;
 mod run;
 mod settle;
+mod spooling;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -27,7 +30,7 @@ mod tests;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use rangemap::RangeSet;
+use rangemap::{RangeMap, RangeSet};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -44,9 +47,10 @@ pub use records::{Change, QueueRecord, Receipt};
 use run::Run;
 pub use run::{Medium, RunRecord};
 pub use settle::Outcome;
+pub use spooling::Shards;
 use tally::Tally;
 
-use crate::ids::{ConsumerId, QueueId, VhostId};
+use crate::ids::{ConsumerId, Incarnation, QueueId, VhostId};
 use crate::message::{Chunk, ChunkId, Reason};
 
 /// A lane in the top byte and a sequence number below it, so that ids sort in the order of delivery.
@@ -108,6 +112,8 @@ pub enum Notice {
     Offer(u32),
     /// A grant is over, with this much of it unused.
     Drained(u32),
+    /// The queue refuses publishes when it is full, so it wants to hear of every change in [`Flow::Room`].
+    Watch,
     /// The queue has ended the subscription.
     Cancelled,
 }
@@ -165,7 +171,14 @@ pub struct Queue {
     consumers: Consumers,
     ready_tally: Tally,
     held: u64,
-    backing_off: settle::BackingOff,
+    loans: RangeMap<MessageId, Incarnation>,
+    backing_off: back_off::BackingOff,
+    /// Back-offs may be overdue, and those messages go first.
+    waking: bool,
+    /// A spool delivers nothing below this id.
+    floor: MessageId,
+    /// About how many messages were delivered lately.
+    dealt: u64,
     dying: VecDeque<(Range<MessageId>, Reason)>,
     /// The last step left work undone.
     behind: bool,
@@ -317,15 +330,19 @@ impl Queue {
 
     /// Drops the ready messages, and returns their number. Those on disk are swept away in the background.
     pub fn purge(&mut self, context: &Context) -> u64 {
-        self.end_back_offs(Millis::MAX);
-        let purged = self.ready_tally.messages;
+        let purged = self.ready_tally.messages + self.backing_off.count;
+        let span = if self.backing_off.count > 0 { self.backing_off.span.clone() } else { 0..0 };
+        let lanes = self.lanes.iter().map(|lane| lane.ids().start.max(span.start)..lane.next.min(span.end));
+        let mut asleep: RangeSet<_> = lanes.filter(|ids| !ids.is_empty()).collect();
         for end in self.runs.keys().copied().collect::<Vec<_>>() {
             let ids = self.runs[&end].ids();
+            asleep.remove(ids.clone());
             if self.runs[&end].out == 0 {
                 let run = self.remove_run(end);
                 self.unsaved.forget(&run);
                 self.ready.remove(ids);
             } else {
+                self.wake(end, Millis::MAX, context);
                 for part in overlap(&self.ready, &ids).collect::<Vec<_>>() {
                     self.take_ready(&part, context);
                     self.discard(part);
@@ -333,7 +350,8 @@ impl Queue {
             }
         }
         self.timers.on_disk = None;
-        self.purged.extend(std::mem::take(&mut self.ready));
+        self.purged.extend(std::mem::take(&mut self.ready).into_iter().chain(asleep));
+        self.backing_off = Default::default();
         self.durable_tally = Tally::default();
         for run in self.runs.values().filter(|run| run.is_durable()) {
             self.durable_tally += run.record.live;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::dispatch::STRICT_TURNS;
 use super::expiry::{is_imminent, lower};
 use super::lane::{Lane, first_id, priority_of};
 use super::run::{Data, Run};
@@ -53,14 +54,14 @@ impl Queue {
         if self.ready_tally.messages == 0 {
             self.ready.clear();
         } else if std::mem::take(&mut self.cache.due) {
-            self.read_ahead(0, context);
+            self.read_ahead(self.floor, context);
             if self.config.priorities() == Priorities::TwoLevels {
                 self.read_ahead(first_id(0), context);
             }
         }
         // One page for each write, so that a large purge leaves the shard time for other queues.
         if let Some(ids) = self.purged.first().filter(|_| self.unsaved.is_settled()) {
-            self.load_page(ids.start, context);
+            self.load_page(ids.start, true, context);
         }
     }
 
@@ -87,7 +88,7 @@ impl Queue {
             let first = ready.start.max(from);
             match run_at(&mut self.runs, first) {
                 Some(run) => return Some(first..ready.end.min(run.end())),
-                None => self.load_page(first, context),
+                None => self.load_page(first, false, context),
             }
         }
     }
@@ -100,14 +101,17 @@ impl Queue {
     }
 
     /// The ids from `id` up to the next run in memory, or else to the end of the lane.
-    fn gap_from(&self, id: MessageId) -> Range<MessageId> {
+    pub(super) fn gap_from(&self, id: MessageId) -> Range<MessageId> {
         let lane = self.lanes.iter().find(|lane| lane.priority() == priority_of(id)).expect("ids have lanes");
         id..self.runs.range(id + 1..).next().map_or(lane.next, |(_, run)| run.record.first.min(lane.next))
     }
 
-    /// Loads the next stored runs, from an id whose run is not in memory.
-    fn load_page(&mut self, first: MessageId, context: &Context) {
-        let (mut ids, mut runs) = (self.gap_from(first), Vec::new());
+    /// A page of the runs that the disk has within a gap, some of which may be gone, and the ids that it covers.
+    pub(super) fn stored_runs(&self, mut ids: Range<MessageId>, context: &Context) -> (Vec<Run>, Range<MessageId>) {
+        let mut runs = Vec::new();
+        if ids.is_empty() {
+            return (runs, ids);
+        }
         for medium in self.media(context) {
             let page = context.disk.runs(self.id, medium, ids.clone(), PAGE_RUNS);
             ids.end = page.get(PAGE_RUNS - 1).map_or(ids.end, |last| last.end());
@@ -115,15 +119,26 @@ impl Queue {
         }
         runs.retain(|run| run.end() <= ids.end);
         runs.sort_by_key(Run::end);
-        let (mut from, sweeping) = (ids.start, self.purged.overlaps(&ids));
+        (runs, ids)
+    }
+
+    /// Loads the next stored runs, from an id whose run is not in memory. Purged runs are deleted only when
+    /// `sweeping`, which needs every earlier deletion to be stored.
+    fn load_page(&mut self, first: MessageId, sweeping: bool, context: &Context) {
+        let (runs, ids) = self.stored_runs(self.gap_from(first), context);
+        let mut from = ids.start;
         for run in runs {
             self.unready(from..run.record.first);
             from = run.end();
             if self.purged.overlaps(&run.ids()) {
-                self.unsaved.forget(&run);
-                self.purged.remove(run.ids());
                 self.unready(run.ids());
-            } else {
+                if sweeping {
+                    self.unsaved.forget(&run);
+                    self.purged.remove(run.ids());
+                }
+            } else if run.record.asleep == run.record.live {
+                self.unready(run.ids());
+            } else if self.ready.overlaps(&run.ids()) {
                 self.adopt(run);
             }
         }
@@ -135,12 +150,17 @@ impl Queue {
         }
     }
 
-    /// Takes a stored run into memory, unless it is gone and only its deletion has yet to reach the disk.
+    /// False for a stored run that is gone, and whose deletion has yet to reach the disk.
+    pub(super) fn is_live(&self, run: &Run) -> bool {
+        let asleep = run.slept && !self.unsaved.ghosts.contains(&run.end());
+        (asleep || self.ready.overlaps(&run.ids())) && !self.purged.overlaps(&run.ids())
+    }
+
+    /// Takes a stored run into memory, if it is live.
     pub(super) fn adopt(&mut self, run: Run) {
-        if self.ready.overlaps(&run.ids()) && !self.purged.overlaps(&run.ids()) {
-            for settled in run.record.settled.iter() {
-                self.unready(run.record.first + u64::from(settled.start)..run.record.first + u64::from(settled.end));
-            }
+        if self.is_live(&run) {
+            run.record.settled.iter().for_each(|settled| self.unready(run.record.ids_of(settled)));
+            run.record.sleepers().for_each(|(ids, _)| self.unready(ids));
             self.insert_run(run);
         }
     }
@@ -198,8 +218,12 @@ impl Queue {
             self.unsaved.touch(run);
         } else if run.is_clean() && run.out == 0 {
             let end = run.end();
-            if let Some(deadline) = self.remove_run(end).record.deadline() {
+            let run = self.remove_run(end);
+            if let Some(deadline) = run.record.deadline() {
                 lower(&mut self.timers.on_disk, deadline);
+            }
+            if self.is_fragmented() && run.record.wakes.is_none() {
+                self.ready.insert(run.ids());
             }
         } else if run.is_clean()
             && let Some(outline) = run.chunk().map(Chunk::outline)
@@ -211,12 +235,11 @@ impl Queue {
 
     /// Evicts a run that has just reached the disk, unless there is room for it.
     pub(super) fn trim(&mut self, id: MessageId, spilled: bool, context: &Context) {
-        let at_head = self.consumers.count() > 0
-            && self
-                .ready
-                .first()
-                .is_some_and(|ready| run_at(&mut self.runs, id).is_some_and(|run| run.ids().contains(&ready.start)));
-        if !at_head && (spilled || self.cache.is_full(self.consumers.count(), context)) {
+        let Some(run) = run_at(&mut self.runs, id) else { return };
+        let head = self.ready.overlapping(self.floor..MessageId::MAX).next().map(|ready| ready.start.max(self.floor));
+        let at_head = self.consumers.count() > 0 && head.is_some_and(|head| run.ids().contains(&head));
+        let resting = run.slept && !run.loading && (run.chunk().is_none() || run.record.asleep == run.record.live);
+        if !at_head && (spilled || resting || self.cache.is_full(self.consumers.count(), context)) {
             self.evict(id);
         }
     }
@@ -224,6 +247,7 @@ impl Queue {
     /// Call about once a second, until it returns false: the queue is then at rest.
     pub fn tick(&mut self, context: &Context) -> bool {
         let delivering = self.lanes.iter_mut().map(Lane::tick).fold(false, |any, lane| any | lane);
+        self.dealt = if self.dealt >= 2 * STRICT_TURNS { STRICT_TURNS } else { 0 };
         if !delivering && self.unsaved.is_settled() {
             self.rest();
         }

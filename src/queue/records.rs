@@ -1,16 +1,19 @@
 //! What a queue stores, and how it comes back from that.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::back_off::BackingOff;
 use super::deduplication::Window;
 use super::lane::{Lane, LaneRecord, priority_of};
+use super::loans::MAX_LOANS;
 use super::run::Run;
 use super::{Claim, Config, Context, Deadline, Medium, MessageId, Queue, RunRecord, Seen, Tally, overlap, run_at};
-use crate::ids::{QueueId, VhostId};
+use crate::ids::{Incarnation, QueueId, VhostId};
 use crate::message::{Chunk, ChunkId};
 
 /// All that a restart reads of a queue. Its runs are read when they are needed.
@@ -22,7 +25,8 @@ pub struct QueueRecord {
     claims: Vec<Claim>,
     single_active: bool,
     has_deadlines: bool,
-    backs_off: bool,
+    backing_off: BackingOff,
+    loans: Vec<(Range<MessageId>, Incarnation)>,
     seen: Range<u64>,
     vhost: Option<VhostId>,
 }
@@ -32,14 +36,15 @@ impl QueueRecord {
     pub fn drop_run(&mut self, run: &RunRecord) {
         if !self.purged.overlaps(&(run.first..run.end())) {
             self.live -= run.live;
+            self.backing_off.durable -= run.asleep;
         }
     }
 }
 
 #[derive(Debug)]
 pub enum Change<'a> {
-    /// The chunk comes with the first write of a run.
-    PutRun(Medium, &'a RunRecord, Option<&'a Chunk>),
+    /// The chunk comes with the first write of a run. Last is the deadline that its previous write had.
+    PutRun(Medium, &'a RunRecord, Option<&'a Chunk>, Option<Deadline>),
     DeleteRun {
         medium: Medium,
         end: MessageId,
@@ -61,6 +66,7 @@ pub struct Receipt {
     /// The first id of each run, and whether it was written to free memory.
     runs: SmallVec<[(MessageId, bool); 2]>,
     holes: Vec<Range<MessageId>>,
+    ghosts: Vec<MessageId>,
 }
 
 #[derive(Debug, Default)]
@@ -70,6 +76,9 @@ pub(super) struct Unsaved {
     deleted: Vec<Change<'static>>,
     /// Deleted runs that [`Queue::cover`] is to cover, once the disk no longer has them.
     pub holes: Vec<Range<MessageId>>,
+    /// The ends of deleted runs that the disk may still show as backing off, and those of them not yet handed over.
+    pub ghosts: BTreeSet<MessageId>,
+    new_ghosts: Vec<MessageId>,
     record: bool,
     /// The queue has had durable messages, and so has a record.
     journalled: bool,
@@ -97,7 +106,11 @@ impl Unsaved {
     pub fn forget(&mut self, run: &Run) {
         if run.written {
             let RunRecord { chunk, chunk_size, shared, .. } = run.record;
-            let (medium, end, deadline) = (run.medium, run.end(), run.record.deadline());
+            let (medium, end, deadline) = (run.medium, run.end(), run.indexed.map(|time| (time, run.end())));
+            if run.slept {
+                self.ghosts.insert(end);
+                self.new_ghosts.push(end);
+            }
             self.deleted.push(Change::DeleteRun { medium, end, deadline, chunk, chunk_size, shared });
         }
     }
@@ -123,8 +136,9 @@ impl Queue {
         for claim in record.claims {
             queue.consumers.subscribe(claim, record.single_active).expect("the claims stood together before");
         }
-        queue.behind = record.backs_off;
-        queue.backing_off.unread_from = record.backs_off.then_some(0);
+        queue.ready_tally -= record.backing_off.durable;
+        queue.backing_off = BackingOff { count: record.backing_off.durable.messages, ..record.backing_off };
+        queue.loans = record.loans.into_iter().collect();
         queue.unsaved.journalled = true;
         queue
     }
@@ -139,13 +153,16 @@ impl Queue {
 
     /// Hands over everything that has changed. The journalled part must be written atomically.
     pub fn take_changes(&mut self, mut write: impl FnMut(Change<'_>)) -> Receipt {
-        let mut receipt = Receipt { holes: std::mem::take(&mut self.unsaved.holes), ..Receipt::default() };
+        let (holes, ghosts) = (std::mem::take(&mut self.unsaved.holes), std::mem::take(&mut self.unsaved.new_ghosts));
+        let mut receipt = Receipt { holes, ghosts, ..Receipt::default() };
         for first in std::mem::take(&mut self.unsaved.runs) {
             let Some(run) = run_at(&mut self.runs, first) else { continue };
             let new = !std::mem::replace(&mut run.written, true);
             run.dirty = false;
             run.writes_in_flight += 1;
-            write(Change::PutRun(run.medium, &run.record, run.chunk().filter(|_| new)));
+            let indexed = std::mem::replace(&mut run.indexed, run.record.deadline().map(|(time, _)| time));
+            let previous = indexed.map(|time| (time, run.end()));
+            write(Change::PutRun(run.medium, &run.record, run.chunk().filter(|_| new), previous));
             receipt.runs.push((first, new && run.medium == Medium::Scratch));
         }
         std::mem::take(&mut self.unsaved.deleted).into_iter().for_each(&mut write);
@@ -184,7 +201,8 @@ impl Queue {
             claims,
             single_active,
             has_deadlines: self.timers.used && self.durable_tally.messages > 0,
-            backs_off: self.backing_off.count > 0 || self.backing_off.unread_from.is_some(),
+            backing_off: self.backing_off.clone(),
+            loans: self.loans.iter().take(MAX_LOANS).map(|(ids, node)| (ids.clone(), *node)).collect(),
             seen: self.window.as_ref().map_or(0..0, |window| window.blocks.clone()),
             vhost: self.vhost,
         }
@@ -200,6 +218,7 @@ impl Queue {
     /// The changes can be read back from this node's disk.
     pub fn stored(&mut self, receipt: Receipt, context: &Context) {
         self.unsaved.receipts -= 1;
+        receipt.ghosts.iter().for_each(|end| _ = self.unsaved.ghosts.remove(end));
         receipt.holes.into_iter().for_each(|ids| self.cover(ids));
         for (first, spilled) in receipt.runs {
             if let Some(run) = run_at(&mut self.runs, first) {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rangemap::{RangeMap, RangeSet};
 use serde::{Deserialize, Serialize};
 
-use super::{Arrival, Deadline, MessageId, Millis, Sender, Tally};
+use super::{Arrival, Deadline, MessageId, Millis, Sender, Shards, Tally};
 use crate::message::{Chunk, ChunkId};
 
 /// Where a run is kept.
@@ -29,9 +29,16 @@ pub struct RunRecord {
     pub shared: bool,
     pub(super) deadline: Option<Millis>,
     pub(super) sender: Sender,
+    /// The messages have a `BCC` header, which no consumer may see.
+    pub(super) blind: bool,
     pub(super) live: Tally,
+    /// Those of the live messages that are backing off, and when the first of them is due.
+    pub(super) asleep: Tally,
+    pub(super) wakes: Option<Millis>,
     pub(super) settled: RangeSet<u32>,
     pub(super) returns: RangeMap<u32, Returns>,
+    /// In a spool: the shards that have a message already, while it waits for others.
+    pub(super) served: RangeMap<u32, Shards>,
 }
 
 /// How often a message has come back from consumers, in a queue that counts.
@@ -39,6 +46,7 @@ pub struct RunRecord {
 pub(super) struct Returns {
     pub count: u32,
     pub failures: u32,
+    /// 0, unless it is backing off.
     pub not_before: Millis,
 }
 
@@ -47,8 +55,19 @@ impl RunRecord {
         self.first + u64::from(self.count)
     }
 
+    /// When the run next needs attention: to expire, or to end a back-off.
     pub fn deadline(&self) -> Option<Deadline> {
-        self.deadline.map(|time| (time, self.end()))
+        self.deadline.into_iter().chain(self.wakes).min().map(|time| (time, self.end()))
+    }
+
+    pub(super) fn ids_of(&self, indexes: &Range<u32>) -> Range<MessageId> {
+        self.first + u64::from(indexes.start)..self.first + u64::from(indexes.end)
+    }
+
+    /// The messages that are backing off, and until when.
+    pub(super) fn sleepers(&self) -> impl Iterator<Item = (Range<MessageId>, Millis)> {
+        let asleep = self.returns.iter().filter(|(_, returns)| returns.not_before > 0);
+        asleep.map(|(indexes, returns)| (self.ids_of(indexes), returns.not_before))
     }
 }
 
@@ -65,7 +84,7 @@ pub(super) struct Run {
     pub record: RunRecord,
     pub medium: Medium,
     pub data: Data,
-    /// How many of its live messages are not ready: they are held, backing off or dying.
+    /// How many of its live messages are held or dying.
     pub out: u32,
     /// The round of deliveries in which it last grew.
     pub round: Option<u64>,
@@ -76,21 +95,39 @@ pub(super) struct Run {
     pub dirty: bool,
     /// Writes of the record that cannot be read back yet.
     pub writes_in_flight: u16,
+    /// Its place in the disk's index of deadlines.
+    pub indexed: Option<Millis>,
+    /// The disk may have a record of it with messages that are backing off.
+    pub slept: bool,
 }
 
 impl Run {
     pub fn new(first: MessageId, arrival: Arrival, deadline: Option<Millis>, live: Tally) -> Self {
-        let Arrival { chunk, id, durable, shared, sender, .. } = arrival;
-        let (count, chunk_size, settled, returns) =
-            (chunk.count(), chunk.size() as u32, RangeSet::new(), RangeMap::new());
-        let record =
-            RunRecord { first, count, chunk: id, chunk_size, shared, deadline, sender, live, settled, returns };
+        let Arrival { chunk, id, durable, shared, sender, blind, .. } = arrival;
+        let record = RunRecord {
+            first,
+            count: chunk.count(),
+            chunk: id,
+            chunk_size: chunk.size() as u32,
+            shared,
+            deadline,
+            sender,
+            blind,
+            live,
+            asleep: Tally::default(),
+            wakes: None,
+            settled: RangeSet::new(),
+            returns: RangeMap::new(),
+            served: RangeMap::new(),
+        };
         let medium = if durable { Medium::Journal } else { Medium::Memory };
-        Self { data: Data::Loaded(chunk), written: false, ..Self::stored(record, medium) }
+        Self { data: Data::Loaded(chunk), written: false, indexed: None, ..Self::stored(record, medium) }
     }
 
     pub fn stored(record: RunRecord, medium: Medium) -> Self {
         Self {
+            indexed: record.deadline().map(|(time, _)| time),
+            slept: record.wakes.is_some(),
             record,
             medium,
             data: Data::OnDisk,
@@ -150,8 +187,8 @@ impl Run {
 
     pub fn can_take(&self, arrival: &Arrival, deadline: Option<Millis>, max_size: usize) -> bool {
         !(self.written || self.record.shared || arrival.shared)
-            && (arrival.durable, deadline, arrival.sender)
-                == (self.is_durable(), self.record.deadline, self.record.sender)
+            && (arrival.durable, deadline, arrival.sender, arrival.blind)
+                == (self.is_durable(), self.record.deadline, self.record.sender, self.record.blind)
             && self.record.chunk_size as usize + arrival.chunk.size() <= max_size
     }
 
@@ -182,6 +219,9 @@ impl Run {
         if self.record.live.messages > 0 {
             self.record.settled.insert(self.indexes(ids));
             self.record.returns.remove(self.indexes(ids));
+            if !self.record.served.is_empty() {
+                self.record.served.remove(self.indexes(ids));
+            }
         }
         tally
     }

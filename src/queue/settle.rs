@@ -1,15 +1,12 @@
-//! What becomes of delivered messages: acknowledgement, rejection, and return with its count and back-off.
+//! What becomes of delivered messages: acknowledgement, rejection, and return with its count.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
-use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
-use super::death::Step;
 use super::lane::priority_of;
 use super::run::Returns;
-use super::{Context, MessageId, Millis, Queue, overlap, run_at};
+use super::{Context, MessageId, Millis, Queue, Tally, run_at};
 use crate::ids::ConsumerId;
 use crate::message::Reason;
 
@@ -28,30 +25,6 @@ pub enum Outcome {
 impl Outcome {
     pub fn is_final(self) -> bool {
         matches!(self, Self::Ack | Self::Reject)
-    }
-}
-
-/// Messages that were returned, and are not yet ready again.
-#[derive(Debug, Default)]
-pub(super) struct BackingOff {
-    ids: RangeSet<MessageId>,
-    /// The end of each range, by its time and its start. It may include messages that were settled meanwhile.
-    until: BTreeMap<(Millis, MessageId), MessageId>,
-    pub count: u64,
-    /// After a load, how far the runs have been searched for back-offs that were under way.
-    pub unread_from: Option<MessageId>,
-}
-
-impl BackingOff {
-    pub fn next(&self) -> Option<Millis> {
-        self.until.first_key_value().map(|((time, _), _)| *time)
-    }
-
-    fn take(&mut self, ids: Range<MessageId>) -> Vec<Range<MessageId>> {
-        let taken: Vec<_> = overlap(&self.ids, &ids).collect();
-        self.count -= taken.iter().map(|ids| ids.end - ids.start).sum::<u64>();
-        self.ids.remove(ids);
-        taken
     }
 }
 
@@ -99,17 +72,21 @@ impl Queue {
             self.conclude(part, outcome, context);
         }
         if outcome.is_final() {
-            self.backing_off.take(ids.clone()).into_iter().for_each(|part| self.conclude(part, outcome, context));
+            self.take_sleepers(&ids, context).into_iter().for_each(|part| self.conclude(part, outcome, context));
             for other in self.consumers.holding(&ids) {
                 self.settle_held(other, ids.clone(), outcome, context);
             }
         }
     }
 
-    fn let_go(&mut self, ids: Range<MessageId>, outcome: Outcome, context: &Context) {
+    pub(super) fn let_go(&mut self, ids: Range<MessageId>, outcome: Outcome, context: &Context) {
         self.held -= ids.end - ids.start;
         if !self.timers.timeouts.is_empty() {
             self.timers.timeouts.remove(ids.clone());
+        }
+        if !self.loans.is_empty() {
+            self.loans.remove(ids.clone());
+            self.unsaved.touch_record();
         }
         self.conclude(ids, outcome, context);
     }
@@ -146,54 +123,24 @@ impl Queue {
         if not_before > now { self.back_off(ids, not_before) } else { self.make_ready(ids) }
     }
 
-    pub(super) fn resume_back_offs(&mut self, step: &mut Step, context: &Context) {
-        while let Some(from) = self.backing_off.unread_from.filter(|_| step.proceed()) {
-            let Some(mut ids) = self.first_ready(from, context) else { return self.backing_off.unread_from = None };
-            let lane = self.lane_for(priority_of(ids.start));
-            if ids.start >= lane.inherited {
-                self.backing_off.unread_from = Some(lane.next);
-                continue;
-            }
-            let run = run_at(&mut self.runs, ids.start).expect("the run was just found");
-            let until = run.returns(&mut ids).not_before;
-            self.backing_off.unread_from = Some(ids.end);
-            if until.min(run.record.deadline.unwrap_or(until)) > context.now {
-                self.fetch_sizes(ids.start, context);
-                self.take_ready(&ids, context);
-                self.back_off(ids, until);
-            }
-        }
-    }
-
-    fn back_off(&mut self, ids: Range<MessageId>, until: Millis) {
-        let run = run_at(&mut self.runs, ids.start).expect("the caller found the run");
-        let until = until.min(run.record.deadline.unwrap_or(until));
-        self.unsaved.touch_record();
-        self.backing_off.count += ids.end - ids.start;
-        self.backing_off.until.insert((until, ids.start), ids.end);
-        self.backing_off.ids.insert(ids);
-    }
-
-    pub(super) fn end_back_offs(&mut self, now: Millis) {
-        while let Some(first) = self.backing_off.until.first_entry().filter(|first| first.key().0 <= now) {
-            let ((_, start), end) = first.remove_entry();
-            self.backing_off.take(start..end).into_iter().for_each(|ids| self.make_ready(ids));
-        }
-    }
-
     /// Takes ready messages of one run out, to be delivered, buried or put back.
     pub(super) fn take_ready(&mut self, ids: &Range<MessageId>, context: &Context) {
+        let tally = self.take_out(ids, context);
+        self.ready_tally -= tally;
+        self.ready.remove(ids.clone());
+    }
+
+    pub(super) fn take_out(&mut self, ids: &Range<MessageId>, context: &Context) -> Tally {
         let mut run = run_at(&mut self.runs, ids.start).expect("the caller found the run");
         if !run.can_tally(ids) {
             self.fetch_sizes(ids.start, context);
             run = run_at(&mut self.runs, ids.start).expect("the run is still there");
         }
         run.out += (ids.end - ids.start) as u32;
-        self.ready_tally -= run.tally(ids);
-        self.ready.remove(ids.clone());
+        run.tally(ids)
     }
 
-    fn make_ready(&mut self, ids: Range<MessageId>) {
+    pub(super) fn make_ready(&mut self, ids: Range<MessageId>) {
         let run = run_at(&mut self.runs, ids.start).expect("a run with messages out is in memory");
         run.out -= (ids.end - ids.start) as u32;
         self.ready_tally += run.tally(&ids);

@@ -4,7 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 
-use super::leader::Leader;
+use super::entries::Deferred;
+use super::leader::{Leader, Ticket};
 use super::protocol::{ANY_EPOCH, Reply};
 use super::{Input, store};
 use crate::ids::QueueId;
@@ -24,9 +25,11 @@ impl Leader {
     pub fn dispatch(&mut self, id: QueueId) {
         let Some(slot) = self.queues.get_mut(&id).filter(|slot| slot.configured) else { return };
         slot.queue.dispatch(&mut self.context);
+        let journalled = slot.queue.journals_deliveries() && self.context.has_journal;
+        let guarded = journalled || slot.notices > 0;
         let unfinished = slot.others_wait && self.admit_waiting(id);
         let mut effects = std::mem::take(&mut self.context.effects);
-        effects.drain(..).for_each(|effect| self.carry_out(id, effect));
+        effects.drain(..).for_each(|effect| self.carry_out(id, effect, guarded));
         self.context.effects = effects;
 
         let Some(slot) = self.queues.get_mut(&id) else { return };
@@ -41,14 +44,21 @@ impl Leader {
         }
     }
 
-    fn carry_out(&mut self, id: QueueId, effect: Effect) {
+    /// With `guarded`, notices wait for the open entry.
+    fn carry_out(&mut self, id: QueueId, effect: Effect, guarded: bool) {
         match effect {
             Effect::Notify(_, notice) if id.is_spool() => self.notify_forwarder(id, notice),
             Effect::Notify(consumer, notice) => {
                 let settled = matches!(&notice, Notice::Deliver(delivery) if delivery.committed);
                 let epoch = if settled { ANY_EPOCH } else { self.claim.load };
-                if let Some(node) = self.nodes.get_mut(&consumer.client.incarnation()) {
-                    node.replies.push(Reply::Notice(consumer, epoch, notice));
+                let (node, reply) = (consumer.client.incarnation(), Reply::Notice(consumer, epoch, notice));
+                let Some(attached) = self.nodes.get_mut(&node) else { return };
+                match self.queues.get_mut(&id).filter(|_| guarded) {
+                    Some(slot) => {
+                        slot.notices += 1;
+                        self.entries.defer(Ticket { node, number: attached.number }, Deferred::Notice(id, reply), true);
+                    }
+                    None => attached.replies.push(reply),
                 }
             }
             Effect::Forward(letters) => self.spool(id, letters),
@@ -62,6 +72,14 @@ impl Leader {
                 }
             }
             Effect::LoadChunks(chunks) => self.load_chunks(id, chunks),
+        }
+    }
+
+    pub fn notice_committed(&mut self, id: QueueId, Ticket { node, number }: Ticket, reply: Reply) {
+        self.queues.get_mut(&id).into_iter().for_each(|slot| slot.notices = slot.notices.saturating_sub(1));
+        // What was meant for an earlier attachment has been requeued.
+        if let Some(attached) = self.nodes.get_mut(&node).filter(|attached| attached.number == number) {
+            attached.replies.push(reply);
         }
     }
 

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::Input;
 use super::leader::{Leader, Slot, Ticket};
 use super::machine::Payload;
-use super::protocol::Answer;
+use super::protocol::{Answer, Reply};
 use super::store::Writes;
 use crate::ids::{ClientId, ConsumerId, QueueId};
 use crate::journal::Proposal;
@@ -29,6 +29,8 @@ pub enum Deferred {
     Status(QueueId),
     /// Not an answer: this client was the last consumer of the queue.
     AutoDelete(QueueId, ClientId),
+    /// A delivery that the entry records, or a notice behind one. The ticket's number is of the node's attachment.
+    Notice(QueueId, Reply),
     /// A consumer whose claim is in the entry.
     Open(QueueId, ConsumerId, Subscription),
 }

@@ -86,9 +86,9 @@ impl Leader {
 
     /// A message is refused if any of its queues refuses it.
     fn append(&mut self, append: &Append, resent: bool) -> Admission {
-        let &Append { ref queues, priority, durable, expiration, sender, ref chunk } = append;
+        let &Append { ref queues, priority, durable, expiration, sender, blind, ref chunk } = append;
         let arrival = Arrival::new(chunk.clone(), durable, &mut self.context);
-        let arrival = Arrival { priority, expiration, sender, shared: queues.len() > 1, ..arrival };
+        let arrival = Arrival { priority, expiration, sender, blind, shared: queues.len() > 1, ..arrival };
         let (mut for_disk, mut refused) = (false, RangeSet::new());
         for &id in queues {
             if let Some((slot, context)) = self.open(id).filter(|(slot, _)| slot.configured) {
@@ -160,7 +160,7 @@ impl Leader {
             },
             Call::Status(id) => {
                 self.dispatch(id);
-                match self.queues.get(&id).is_some_and(|slot| slot.queue.is_stalled()) {
+                match self.queues.get(&id).is_some_and(|slot| slot.queue.is_stalled() || slot.notices > 0) {
                     true => self.answer_behind_all(ticket, Deferred::Status(id)),
                     false => self.resolve(ticket, Deferred::Status(id)),
                 }
@@ -205,6 +205,7 @@ impl Leader {
                     self.last_consumer_left(id, consumer.client);
                 }
                 self.dispatch(id);
+                let changed = changed || self.queues.get(&id).is_some_and(|slot| slot.notices > 0);
                 match self.auto_deletes.get_mut(&consumer.client) {
                     Some((_, waiting)) => waiting.push(ticket),
                     None if changed => self.entries.defer(ticket, Deferred::Answer(Answer::Done), true),
@@ -231,6 +232,7 @@ impl Leader {
         let answer = match answer {
             Deferred::Answer(answer) => answer,
             Deferred::AutoDelete(id, client) => return self.auto_delete(id, client),
+            Deferred::Notice(id, reply) => return self.notice_committed(id, ticket, reply),
             Deferred::Open(id, consumer, subscription) => self.open(id).map_or(Answer::NoQueue, |(slot, _)| {
                 slot.queue.open(consumer, subscription);
                 Answer::Done

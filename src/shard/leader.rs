@@ -13,13 +13,13 @@ use super::entries::{Deferred, Entries};
 use super::machine::{Claim, Position};
 use super::outcomes::Outcomes;
 use super::protocol::{Answer, Reply};
-use super::spool::FORWARDER;
+use super::spool::{FORWARDER, Spooled};
 use super::store::{self, Reader, Store};
 use super::{Handle, Input, Port, Surroundings};
 use crate::ids::{ClientId, Incarnation, QueueId};
 use crate::mailbox::let_others_run;
 use crate::message::Chunk;
-use crate::queue::{Config, Context, Delivery, Millis, Queue, Subscription};
+use crate::queue::{Config, Context, Millis, Queue, Subscription};
 use crate::storage::Urgency;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -42,8 +42,10 @@ pub struct Slot {
     /// Its waiting room has messages.
     pub others_wait: bool,
     pub alarm: Option<Millis>,
+    /// How many of its notices wait for an entry.
+    pub notices: u32,
     /// Of a spool: the way to its forwarder, and what that could not publish.
-    pub forwarder: Option<mpsc::UnboundedSender<Delivery>>,
+    pub forwarder: Option<mpsc::UnboundedSender<Spooled>>,
     pub dropped: u64,
     pub cyclic: u64,
     touched: bool,
@@ -52,6 +54,8 @@ pub struct Slot {
 }
 
 pub struct Attached {
+    /// Counts the node's attachments.
+    pub number: u64,
     pub port: Port,
     pub replies: Vec<Reply>,
 }
@@ -116,7 +120,8 @@ impl Leader {
         for (id, record) in records {
             let config = topology.queues.get(&id).map(|def| def.config());
             let configured = config.is_some() || id != id.owner() || id.is_delays();
-            let queue = Queue::load(id, config.unwrap_or_default(), record);
+            let mut queue = Queue::load(id, config.unwrap_or_default(), record);
+            queue.resume_loans(&leader.context);
             let (unfinished, messages) = (queue.is_purging() || queue.alarm().is_some(), queue.messages());
             leader.add(id, queue).configured = configured;
             if unfinished || id.is_spool() && messages > 0 {
@@ -178,6 +183,7 @@ impl Leader {
                 Input::Refused => anyhow::bail!("the log refused an entry"),
                 Input::Chunks(queue, chunks) => self.chunks_loaded(queue, chunks),
                 Input::Forwarded(source, forwarded) => self.forwarded(source, forwarded),
+                Input::Rewind(source, to, kept) => self.rewind(source, to, &kept),
                 Input::Flush(done) => self.entries.flushes.push(done),
             }
             if self.entries.is_full() {
@@ -199,7 +205,7 @@ impl Leader {
                 self.entries.defer(ticket, Deferred::Answer(answer), urgent);
             }
         }
-        for Attached { port, replies } in self.nodes.values_mut().filter(|node| !node.replies.is_empty()) {
+        for Attached { port, replies, .. } in self.nodes.values_mut().filter(|node| !node.replies.is_empty()) {
             port(std::mem::take(replies));
         }
         if self.entries.is_due(now, self.context.sole_voter) {

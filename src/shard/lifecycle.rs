@@ -17,10 +17,10 @@ impl Leader {
         if self.surroundings.topology.current().has_ended(node) {
             return;
         }
-        if self.nodes.insert(node, Attached { port, replies: Vec::new() }).is_some() {
-            for (id, consumer) in self.consumers_of(|each| each == node) {
-                self.touch(id).into_iter().for_each(|(slot, context)| slot.queue.suspend(consumer, context));
-            }
+        let number = self.nodes.get(&node).map_or(0, |earlier| earlier.number + 1);
+        self.nodes.insert(node, Attached { number, port, replies: Vec::new() });
+        for (id, consumer) in self.consumers_of(|each| each == node) {
+            self.touch(id).into_iter().for_each(|(slot, context)| slot.queue.suspend(consumer, context));
         }
     }
 

@@ -16,12 +16,13 @@ mod store;
 
 use std::sync::Arc;
 
+use rangemap::RangeSet;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 pub use machine::ShardMachine;
 use protocol::{Reply, Request};
-pub use spool::{Forward, Forwarded, Spool};
+pub use spool::{Forward, Forwarded, Spool, Spooled};
 pub use store::forget_runs_without_chunks;
 
 use crate::ids::{ClientId, Incarnation, QueueId};
@@ -48,6 +49,7 @@ enum Input {
     Refused,
     Chunks(QueueId, Vec<(MessageId, Option<Chunk>)>),
     Forwarded(QueueId, Forwarded),
+    Rewind(QueueId, MessageId, RangeSet<MessageId>),
     Flush(oneshot::Sender<()>),
 }
 

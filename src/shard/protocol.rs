@@ -54,6 +54,7 @@ pub struct Append {
     pub durable: bool,
     pub expiration: Option<Millis>,
     pub sender: Sender,
+    pub blind: bool,
     pub chunk: Chunk,
 }
 

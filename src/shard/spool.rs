@@ -7,13 +7,13 @@
 
 use std::sync::Arc;
 
-use rangemap::RangeSet;
+use rangemap::{RangeMap, RangeSet};
 use tokio::sync::mpsc;
 
 use super::leader::Leader;
 use super::{Handle, Input};
 use crate::ids::{ClientId, ConsumerId, QueueId, VhostId};
-use crate::queue::{Arrival, Config, Delivery, Flow, MessageId, Notice, Outcome, Status};
+use crate::queue::{Arrival, Config, Delivery, Flow, MessageId, Notice, Outcome, Shards, Status};
 
 /// The one consumer of every spool.
 pub const FORWARDER: ConsumerId = ConsumerId { client: ClientId(0), session: 0, number: 0 };
@@ -30,14 +30,23 @@ pub struct Spool {
     pub source: QueueId,
     pub vhost: VhostId,
     /// Bounded by the consumer's window. It closes when the spool is idle, or this node no longer leads it.
-    pub deliveries: mpsc::UnboundedReceiver<Delivery>,
+    pub deliveries: mpsc::UnboundedReceiver<Spooled>,
     leader: Handle,
 }
 
-/// Messages that a forwarder is done with.
+pub enum Spooled {
+    /// With the shards that have some of the messages already, by their indexes.
+    Messages(Delivery, RangeMap<u32, Shards>),
+    /// The messages before this have been taken back.
+    Rewound,
+}
+
+/// Messages that a forwarder is done with, at least for now.
 #[derive(Debug, Default)]
 pub struct Forwarded {
     pub ids: RangeSet<MessageId>,
+    /// They stay in the spool, and these further shards have them.
+    pub held: Option<Shards>,
     /// As they were delivered.
     pub bytes: u32,
     pub dropped: u64,
@@ -47,6 +56,12 @@ pub struct Forwarded {
 impl Spool {
     pub fn report(&self, forwarded: Forwarded) {
         self.leader.0.post(Input::Forwarded(self.source, forwarded));
+    }
+
+    /// Has what is held delivered again, from an id on. All that is not reported yet comes again too, unless `kept`.
+    pub async fn rewind(&mut self, to: MessageId, kept: RangeSet<MessageId>) {
+        self.leader.0.post(Input::Rewind(self.source, to, kept));
+        while let Some(Spooled::Messages(..)) = self.deliveries.recv().await {}
     }
 }
 
@@ -97,12 +112,22 @@ impl Leader {
             (self.surroundings.forward)(Spool { source: id.owner(), vhost, deliveries, leader: self.handle.clone() });
             sender
         });
-        _ = forwarder.send(delivery);
+        let served = slot.queue.served(delivery.first);
+        _ = forwarder.send(Spooled::Messages(delivery, served));
     }
 
-    pub fn forwarded(&mut self, source: QueueId, Forwarded { ids, bytes, dropped, cyclic }: Forwarded) {
+    pub fn rewind(&mut self, source: QueueId, to: MessageId, kept: &RangeSet<MessageId>) {
         let Some((slot, context)) = self.touch(source.spool()) else { return };
-        ids.into_iter().for_each(|ids| slot.queue.settle(FORWARDER, ids, Outcome::Ack, context));
+        slot.queue.rewind(FORWARDER, to, kept, context);
+        slot.forwarder.iter().for_each(|forwarder| _ = forwarder.send(Spooled::Rewound));
+    }
+
+    pub fn forwarded(&mut self, source: QueueId, Forwarded { ids, held, bytes, dropped, cyclic }: Forwarded) {
+        let Some((slot, context)) = self.touch(source.spool()) else { return };
+        ids.into_iter().for_each(|ids| match &held {
+            Some(served) => slot.queue.pass_over(FORWARDER, ids, served, context),
+            None => slot.queue.settle(FORWARDER, ids, Outcome::Ack, context),
+        });
         slot.queue.flow(FORWARDER, Flow::Sent(bytes));
         (slot.dropped, slot.cyclic) = (slot.dropped + dropped, slot.cyclic + cyclic);
         if slot.queue.messages() == 0 && !self.queues.contains_key(&source) {

@@ -4,7 +4,7 @@
 //! 'q' queue          a QueueRecord
 //! 'r' queue end      a RunRecord, under the id after its last
 //! 's' load number    how many runs share that chunk
-//! 't' queue time end that run expires then; its RunRecord again, if it is of one message
+//! 't' queue time end that run expires then, or ends a back-off; its RunRecord again, if it is of one message
 //! 'k' queue block    deduplication keys
 //! 'o' node request   the answer to a request
 //! ```
@@ -182,10 +182,13 @@ impl Store {
     /// Adds a change to the writes of the entry with this number.
     pub fn write(&mut self, entry: u64, queue: QueueId, change: Change<'_>) {
         match change {
-            Change::PutRun(medium, run, chunk) => {
+            Change::PutRun(medium, run, chunk, previous) => {
                 let (encoded, single) = (record::encode(run), run.count == 1);
+                if let Some(previous) = previous.filter(|previous| Some(*previous) != run.deadline()) {
+                    self.put(medium, deadline_key(queue, previous), None);
+                }
                 // Single messages with deadlines of their own come by the million. The copy saves each a random read.
-                if let Some(deadline) = run.deadline().filter(|_| single || chunk.is_some()) {
+                if let Some(deadline) = run.deadline().filter(|deadline| single || Some(*deadline) != previous) {
                     let copy = if single { encoded.clone() } else { Bytes::new() };
                     self.put(medium, deadline_key(queue, deadline), Some(copy));
                 }

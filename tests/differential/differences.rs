@@ -7,8 +7,6 @@ use std::collections::BTreeMap;
 use crate::step::*;
 use crate::subject::View;
 
-const MAX_BODY_BYTES: i64 = 14;
-
 /// A whole sequence, and what both brokers show at one point of it.
 pub struct Situation<'a> {
     pub steps: &'a [Step],
@@ -80,10 +78,8 @@ impl Situation<'_> {
             Action::Consume { queue, prefetch, global, no_ack, exclusive } if self.is_quorum(queue) => {
                 (*global, *exclusive, *prefetch) = (false, false, if *no_ack { 0 } else { *prefetch });
             }
-            // A global prefetch frees its room a moment late in either broker, which refusals and a TTL of 0 would show.
-            Action::Consume { global, .. } => {
-                *global &= !self.refuses_publishes() && !self.steps.iter().any(expires_at_once)
-            }
+            // A global prefetch frees its room a moment late in either broker, which a TTL of 0 would show.
+            Action::Consume { global, .. } => *global &= !self.steps.iter().any(expires_at_once),
             Action::DeleteQueue { queue, if_unused, if_empty } if self.is_quorum(queue) => {
                 (*if_unused, *if_empty) = (false, false)
             }
@@ -117,17 +113,10 @@ impl Situation<'_> {
         count == 0 || !self.limited_queue_has_consumer() && self.view.queues.iter().all(ordered)
     }
 
-    /// A message that is both expired and too much for its queue dies as expired.
+    /// Unlike a classic queue, a quorum queue expires nothing until it has taken a whole batch.
     fn avoid_dying_twice(&self, step: &mut Step) {
-        let below_one_message = |(name, value): (&String, &serde_json::Value)| {
-            name.ends_with("max-length") && *value == 0
-                || name.ends_with("max-length-bytes") && value.as_i64() < Some(MAX_BODY_BYTES)
-        };
-        // A quorum queue expires nothing until it has taken a whole batch.
-        let is_limit = |name: &String| name.contains("max-length");
-        let batches = self.steps.iter().any(declares_quorum)
-            && self.steps.iter().flat_map(|step| step.fields.keys()).any(is_limit);
-        if batches || self.steps.iter().flat_map(|step| &step.fields).any(below_one_message) {
+        let limited = self.steps.iter().flat_map(|step| step.fields.keys()).any(|name| name.contains("max-length"));
+        if limited && self.steps.iter().any(declares_quorum) {
             step.fields.retain(|name, value| !(name.ends_with("message-ttl") && *value == 0));
             if let Action::Publish(publish) = &mut step.action {
                 publish.expiration.take_if(|ms| *ms == 0);
@@ -167,14 +156,6 @@ impl Situation<'_> {
                 let dead_letters = self.steps.iter().any(|step| step.fields.contains_key("x-dead-letter-exchange"));
                 omitted
                     .extend((self.steps.iter().any(declares_quorum) || refuses && dead_letters).then_some("overflow"));
-            }
-            // A dead letter has no `BCC` keys.
-            Action::Publish(_) => {
-                let keeps_keys = |other: &Step| {
-                    other.fields.contains_key("x-dead-letter-exchange")
-                        && (step.fields.contains_key("CC") || !other.fields.contains_key("x-dead-letter-routing-key"))
-                };
-                omitted.extend(self.steps.iter().any(keeps_keys).then_some("BCC"));
             }
             // Single active consumers go by priority on every queue, and do not wait for their predecessor's acks.
             Action::Consume { queue, .. } if self.declared_with(queue, "x-single-active-consumer") => {

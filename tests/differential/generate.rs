@@ -25,6 +25,8 @@ struct Generator {
     ttls: Vec<u64>,
     /// The share of steps that concern exchanges.
     routing: f64,
+    /// All consumers have the same priority, and no prefetch limit.
+    equals: bool,
     steps: Vec<Step>,
 }
 
@@ -32,8 +34,9 @@ pub fn sequence(seed: u64) -> Vec<Step> {
     let mut random = StdRng::seed_from_u64(seed);
     let ttls = if random.random_bool(0.25) { vec![0, SHORT, SHORT, LONG] } else { vec![0, LONG, LONG] };
     let routing = *[0.0, 0.0, 0.3, 0.7].choose(&mut random).unwrap();
+    let equals = random.random_bool(0.2);
     let (declares, bindable, steps) = Default::default();
-    let mut generator = Generator { random, declares, bindable, ttls, routing, steps };
+    let mut generator = Generator { random, declares, bindable, ttls, routing, equals, steps };
     generator.set_up();
     for _ in 0..generator.random.random_range(15..40) {
         if generator.chance(routing) { generator.routing_step() } else { generator.queue_step() }
@@ -168,7 +171,7 @@ impl Generator {
         let publish = Publish {
             exchange,
             key,
-            count: self.pick(&[1, 1, 1, 2, 3, 6]),
+            count: self.pick(&[1, 1, 1, 2, 3, if self.equals { 70 } else { 6 }]),
             padding: self.pick(&[0, 0, 3, 10]),
             mandatory: self.chance(0.5),
             persistent: self.chance(0.5),
@@ -180,12 +183,13 @@ impl Generator {
         self.steps.push(Step::new(channel, Action::Publish(publish)).with(headers));
     }
 
-    /// The consumers differ in priority, since no order among equals is promised.
+    /// Consumers with a prefetch limit differ in priority: RabbitMQ's queue types disagree on whose turn follows an ack.
     fn consume(&mut self, channel: u16, queue: Name) {
         let (prefetch, global) = (self.pick(&[0, 1, 1, 2, 3]), self.chance(0.1));
+        let prefetch = if self.equals { 0 } else { prefetch };
         let action =
             Action::Consume { queue, prefetch, global, no_ack: self.chance(0.12), exclusive: self.chance(0.08) };
-        let priority = i64::from(channel) - i64::from(CONSUMERS[1]);
+        let priority = if self.equals { 0 } else { i64::from(channel) - i64::from(CONSUMERS[1]) };
         let arguments = self.fields("x-", &[("priority", if priority == 0 { 0.0 } else { 1.0 }, json!([priority]))]);
         self.steps.push(Step::new(channel, action).with(arguments));
     }

@@ -209,3 +209,19 @@ fn a_single_active_consumer_cannot_be_exclusive() {
     let error = single_active_queue(&broker).refusal(consume("q", "").exclusive());
     assert_eq!(error, "403 ACCESS_REFUSED - queue 'q' in vhost '/' in exclusive use");
 }
+
+#[test]
+fn equal_consumers_take_turns_message_by_message_through_a_batch() {
+    const COUNT: usize = 150;
+    let broker = Broker::start();
+    let mut consumers = [(); 3].map(|()| broker.wire());
+    consumers.iter_mut().for_each(|wire| _ = wire.queue_with("q", &[]).call(consume("q", "c").no_ack()));
+    let frames = numbered(COUNT).into_iter().flat_map(|body| {
+        [method_frame(1, publish("", "q")), header_frame(1, PERSISTENT, body.len()), frame(3, 1, body.as_bytes())]
+    });
+    broker.wire().write(&Vec::from_iter(frames).concat()).sync();
+    for (turn, wire) in consumers.iter_mut().enumerate() {
+        let expected = Vec::from_iter(numbered(COUNT).into_iter().skip(turn).step_by(3));
+        assert_eq!(Vec::from_iter(expected.iter().map(|_| wire.delivery().text())), expected);
+    }
+}

@@ -168,3 +168,42 @@ fn copies_stay_void_once_a_dead_letter_has_had_a_new_key() {
     assert_eq!(Vec::from_iter(letter.headers().get("x-death").unwrap().as_array().unwrap().map(keys)), [1, 2]);
     assert_eq!(wire.counts("copy"), (0, 0));
 }
+
+#[test]
+fn a_dead_letter_follows_its_blind_copies_and_never_shows_them() {
+    let broker = Broker::start();
+    let mut wire = broker.wire();
+    wire.declare_with("q", to_exchange("amq.direct")).queue_with("dead", &[]).call(bind(
+        "dead",
+        "amq.direct",
+        "secret",
+    ));
+    wire.send_content(publish("", "q"), &with_headers(table().array("BCC", [Field::string(b"secret")])), "x");
+    let message = wire.next_unacknowledged("q");
+    let letter = wire.send(reject(message.delivery_tag())).next_from("dead");
+    assert_eq!(letter.deaths(), ["q rejected 1"]);
+    for properties in [message.properties, letter.properties] {
+        assert!(!String::from_utf8_lossy(&properties).contains("secret"));
+    }
+}
+
+#[test]
+fn a_backlog_of_held_letters_holds_up_no_other_and_keeps_its_order() {
+    for_each_kind(|broker, kind| {
+        let mut wire = broker.wire();
+        let arguments = to_exchange("amq.direct").string("x-dead-letter-strategy", "at-least-once");
+        wire.declare_as(kind, "q", arguments.int("x-max-length", 0)).call(bind("q", "amq.fanout", ""));
+        wire.queue_with("open", &[]).queue_with("late", &[]).call(bind("open", "amq.direct", "open"));
+        let bodies = Vec::from_iter((0..200).map(|number| format!("{number:<20000}")));
+        for body in &bodies {
+            wire.send_content(publish("amq.fanout", "late"), PERSISTENT, body);
+            wire.send_content(publish("amq.fanout", "open"), PERSISTENT, body.trim());
+        }
+        assert_eq!(wire.drain("open", 200), numbered(200));
+        settles_at(json!(200), || broker.dead_letters("q", "held"));
+        wire.call(bind("late", "amq.direct", "late"));
+        wire.send_content(publish("amq.fanout", "late"), PERSISTENT, "last");
+        assert!(wire.drain("late", 201) == [&bodies[..], &["last".into()]].concat());
+        assert_eq!(wire.counts("open"), (0, 0));
+    });
+}

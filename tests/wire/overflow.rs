@@ -116,3 +116,33 @@ fn messages_that_expire_at_once_take_no_room() {
     let publish = [method_frame(1, publish("", "q")), header_frame(1, PERSISTENT, 0)].concat();
     wire.write(&publish.repeat(6)).await_confirms(0, 6);
 }
+
+#[test]
+fn a_message_that_a_queue_could_never_keep_dies_of_that_even_with_no_time_to_live() {
+    let broker = Broker::start();
+    let mut wire = broker.wire();
+    let arguments = dead_letters_to("dead").int("x-max-length-bytes", 4).int("x-message-ttl", 0);
+    wire.queue_with("dead", &[]).declare_with("q", arguments).enqueue("q", &["fits", "too long", "fits"]);
+    let deaths = [(); 3].map(|()| wire.next_from("dead").deaths().concat());
+    assert_eq!(deaths, ["q expired 1", "q maxlen 1", "q expired 1"]);
+}
+
+#[test]
+fn a_full_queue_counts_on_the_room_under_a_global_prefetch() {
+    let broker = Broker::start();
+    let mut wire = broker.wire();
+    wire.declare_with("q", limited(1, "reject-publish"));
+    wire.call(BasicQos { prefetch_size: 0, prefetch_count: 2, global: true });
+    wire.call(consume("q", "c"));
+    let burst = [method_frame(1, publish("", "q")), header_frame(1, PERSISTENT, 0)].concat().repeat(5);
+    let publish_burst = || {
+        let mut publisher = broker.wire();
+        publisher.call(confirm_select());
+        publisher.write(&burst).outcomes(5)
+    };
+    wire.counts("q");
+    assert_eq!(publish_burst(), [[true, true, true, false, false]]);
+    (1..=3).for_each(|tag| _ = (wire.delivery(), wire.send(ack(tag))));
+    assert_eq!(wire.counts("q"), (0, 1));
+    assert_eq!(publish_burst(), [[true, true, true, false, false]]);
+}

@@ -73,3 +73,38 @@ fn a_timeout_cancels_only_its_consumer_and_a_late_ack_still_counts() {
         assert_eq!(wire.send(ack(2)).drain("q", 1), ["left again"]);
     });
 }
+
+#[test]
+fn a_message_that_crashes_its_node_reaches_its_limit_and_the_one_behind_it_is_spared() {
+    let mut node = Node::start();
+    let mut wire = node.wire();
+    wire.queue_with("dead", &[]).declare_with("q", dead_letters_to("dead").int("x-delivery-limit", 1));
+    wire.enqueue("q", &["poison", "fine"]).reopen();
+    for count in [None, Some(1)] {
+        let mut wire = node.wire();
+        wire.await_depth("q", 2);
+        let message = wire.call(get("q"));
+        assert_eq!((message.text(), message.delivery_count()), ("poison".into(), count));
+        node.restart(Node::kill);
+    }
+    let mut wire = node.wire();
+    assert_eq!(wire.next_from("dead").deaths(), ["q delivery_limit 1"]);
+    assert_eq!(wire.next_from("q").delivery_count(), None);
+}
+
+#[test]
+fn messages_that_back_off_can_be_passed_and_purged_while_they_are_only_on_disk() {
+    const COUNT: usize = 700;
+    let mut node = Node::start();
+    let mut wire = node.wire();
+    wire.declare_with("q", backing_off("all", HOUR)).call(consume("q", "c"));
+    for _ in 0..COUNT {
+        let tag = wire.enqueue("q", &["failing"]).delivery().delivery_tag();
+        wire.send(nack(tag).requeue());
+    }
+    wire.reopen();
+    node.restart(Node::kill);
+    let mut wire = node.wire();
+    assert_eq!(wire.enqueue("q", &["fresh"]).drain("q", 1), ["fresh"]);
+    wire.send(purge("q")).expect(QueuePurgeOk { messages: COUNT as u32 });
+}

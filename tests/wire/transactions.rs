@@ -97,14 +97,6 @@ fn a_message_is_routed_when_it_is_published_and_not_at_commit() {
 }
 
 #[test]
-fn a_commit_succeeds_although_its_queue_is_gone() {
-    let node = Node::start();
-    let mut wire = transaction(&node, &["a"]);
-    wire.hold("q", 1).send(ack(1)).enqueue("q", &["b"]).call(delete("q"));
-    wire.send(TxCommit).expect(TxCommitOk);
-}
-
-#[test]
 fn transactions_need_a_select_and_exclude_confirms() {
     let broker = Broker::start();
     let mut wire = broker.wire();
@@ -138,4 +130,28 @@ fn a_transaction_holds_no_more_than_128_mib() {
     let error = wire.send_content(publish("", "q"), TRANSIENT, body.repeat(2)).channel_error();
     assert!(error.starts_with("406 PRECONDITION_FAILED"), "{error}");
     assert_eq!(wire.counts("q"), (0, 0));
+}
+
+#[test]
+fn a_commit_fails_if_a_queue_of_its_publishes_was_deleted() {
+    let broker = Broker::start();
+    let (mut wire, mut other) = (broker.wire(), broker.wire());
+    wire.queue_with("q", &[]).call(TxSelect);
+    wire.enqueue("q", &["for the old queue"]).sync();
+    other.call(delete("q"));
+    other.queue_with("q", &[]);
+    assert_eq!(wire.refusal(TxCommit), "406 PRECONDITION_FAILED - partial tx completion");
+
+    wire.call(TxSelect);
+    wire.enqueue("q", &["for no queue"]).sync();
+    other.call(delete("q"));
+    assert!(wire.send(TxCommit).connection_error().starts_with("506 RESOURCE_ERROR - failed to deliver message"));
+}
+
+#[test]
+fn a_commit_of_acks_succeeds_although_their_queue_is_gone() {
+    let node = Node::start();
+    let mut wire = transaction(&node, &["a"]);
+    wire.hold("q", 1).send(ack(1)).call(delete("q"));
+    wire.send(TxCommit).expect(TxCommitOk);
 }

@@ -1,5 +1,7 @@
 //! Publishes dead letters, and delayed messages that are due, from a spool that this node leads.
 
+mod flights;
+mod held;
 mod round;
 
 use std::sync::Arc;
@@ -13,8 +15,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::Broker;
 use super::link::Waiter;
 use crate::ids::ShardId;
-use crate::shard::Spool;
 use crate::shard::protocol::{Answer, Append, Batch, Body};
+use crate::shard::{Spool, Spooled};
+use flights::Flights;
+use held::Held;
 use round::Round;
 
 const MIN_PAUSE: Duration = Duration::from_millis(20);
@@ -26,44 +30,51 @@ impl Broker {
     }
 
     async fn keep_forwarding(self: Arc<Self>, mut spool: Spool) {
-        let (mut held, mut storing) = (Vec::new(), FuturesUnordered::new());
-        // Only another topology can have a place for what is held.
-        let (mut held_by, mut pause, mut retry) = (None, MIN_PAUSE, Instant::now());
+        let (mut flights, mut held, mut storing) = (Flights::default(), Held::default(), FuturesUnordered::new());
+        let (mut delivered, mut pause, mut retry) = (Vec::new(), MIN_PAUSE, Instant::now());
         loop {
-            let mut delivered = Vec::new();
+            let (late_at, polls) = (flights.late_at(), held.lacks_routes() || !delivered.is_empty());
             tokio::select! {
-                1.. = spool.deliveries.recv_many(&mut delivered, usize::MAX) => {}
-                Some(forwarded) = storing.next() => {
-                    spool.report(forwarded);
-                    continue;
+                _ = spool.deliveries.recv_many(&mut delivered, usize::MAX) => {}
+                Some((round, shard)) = storing.next() => {
+                    for (owed, forwarded) in flights.stored(round, shard) {
+                        forwarded.ids.first().into_iter().for_each(|first| held.owe(&owed, first.start));
+                        spool.report(forwarded);
+                    }
                 }
-                () = sleep_until(retry), if !held.is_empty() => pause = (pause * 2).min(MAX_PAUSE),
-                else => return,
+                () = sleep_until(late_at.unwrap_or(retry)), if late_at.is_some() => spool.report(flights.give_up_waiting()),
+                () = sleep_until(retry), if polls => pause = (pause * 2).min(MAX_PAUSE),
             }
             if spool.deliveries.is_closed() {
                 return;
             }
+            pause = if polls { pause } else { MIN_PAUSE };
             retry = Instant::now() + pause;
             // Low disk does not stop it, since a message that moves on takes no more room.
             if !self.check_lease() {
-                held_by = None;
-                held.extend(delivered);
                 continue;
             }
             let topology = self.topology.current();
-            let changed = held_by.as_ref().is_none_or(|earlier| !Arc::ptr_eq(earlier, &topology));
             let mut round = Round::new(&topology, spool.source, spool.vhost);
-            let again = if changed { std::mem::take(&mut held) } else { Vec::new() };
-            again.into_iter().chain(delivered).for_each(|delivery| round.route(&delivery, &mut held));
-            let (batches, groups) = round.finish();
-            let stored: Vec<_> =
-                batches.into_iter().map(|(shard, appends)| (shard, self.store(shard, appends).shared())).collect();
-            for (shards, forwarded) in groups {
-                let awaited = stored.iter().filter(|(shard, _)| shards.contains(shard)).map(|(_, done)| done.clone());
-                storing.push(futures_util::future::join_all(awaited).map(|_| forwarded));
+            held.reconsider(&topology, &flights, |exchange, key| round.would_hold(exchange, key));
+            // What was held goes before anything later, and only once its fate is not in the air.
+            if held.may_go() {
+                delivered.clear();
+                if let Some(from) = held.take_rewind(flights.late_at().is_none()) {
+                    spool.rewind(from, flights.ids()).await;
+                }
+                continue;
             }
-            held_by = (!held.is_empty()).then_some(topology);
-            pause = if held.is_empty() { MIN_PAUSE } else { pause };
+            for spooled in delivered.drain(..) {
+                if let Spooled::Messages(delivery, served) = spooled {
+                    round.route(&delivery, &served, &flights, &mut held);
+                }
+            }
+            let (batches, groups) = round.finish();
+            let number = flights.begin(groups, |done| spool.report(done));
+            for (shard, appends) in batches {
+                storing.push(self.store(shard, appends).map(move |()| (number, shard)));
+            }
         }
     }
 

@@ -4,21 +4,22 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
+use rangemap::RangeMap;
 use smallvec::SmallVec;
 
-use crate::broker::directives::{BLIND_COPIES, Directives};
+use super::flights::{Course, Flights};
+use super::held::Held;
+use crate::broker::directives::Directives;
 use crate::broker::packer::{Class, Packer};
 use crate::broker::session::resolve_reply_address;
 use crate::ids::{QueueId, ShardId, VhostId};
-use crate::message::{Message, Property, cycle};
-use crate::queue::{Config, Delivery, Sender, parse_expiration};
+use crate::message::{Message, cycle};
+use crate::queue::{Config, Delivery, Sender, Shards};
 use crate::shard::Forwarded;
 use crate::shard::protocol::Append;
-use crate::topology::{Envelope, Route, Topology, Vhost};
+use crate::topology::{DecidedBy, Envelope, Exchange, Route, Topology, Vhost};
 
 const SECONDS_BETWEEN_WARNINGS: u64 = 10;
-
-type Shards = SmallVec<[ShardId; 2]>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Fate {
@@ -37,8 +38,7 @@ pub struct Round<'a> {
     config: Option<Config>,
     route: Route,
     packer: Packer,
-    /// By the shards that must store them first, so that one that is down holds up only its own.
-    groups: BTreeMap<Shards, Forwarded>,
+    groups: BTreeMap<Course, Forwarded>,
     warned: [bool; 4],
 }
 
@@ -49,73 +49,97 @@ impl<'a> Round<'a> {
         Self { topology, source, vhost, config, route, packer, groups, warned }
     }
 
-    pub fn route(&mut self, delivery: &Delivery, held: &mut Vec<Delivery>) {
-        let (Delivery { chunk, indexes, first, sender, .. }, mut holding) = (delivery, false);
+    fn vhost(&self) -> Option<&'a Vhost> {
         let declared = self.topology.queues.get(&self.source).and_then(|queue| self.topology.vhosts.get(&queue.vhost));
-        let vhost = declared.or_else(|| self.topology.vhost_by_id(self.vhost));
-        for ((index, id), message) in indexes.clone().zip(*first..).zip(chunk.messages(indexes.clone())) {
-            self.route.targets.clear();
-            let fate = match vhost {
-                Some(vhost) => self.publish(vhost, *sender, message),
-                None if self.topology.has_deleted(QueueId::delays(self.vhost)) => Fate::Dropped,
-                None => Fate::Held,
-            };
+        declared.or_else(|| self.topology.vhost_by_id(self.vhost))
+    }
+
+    pub fn route(&mut self, delivery: &Delivery, served: &RangeMap<u32, Shards>, flights: &Flights, held: &mut Held) {
+        let (&Delivery { ref chunk, ref indexes, first, sender, .. }, vhost) = (delivery, self.vhost());
+        for ((index, id), message) in indexes.clone().zip(first..).zip(chunk.messages(indexes.clone())) {
+            let (fate, exchange) = self.find_targets(vhost, sender, &message);
             self.warn(fate, vhost, &message);
-            let was_holding = std::mem::replace(&mut holding, fate == Fate::Held);
-            if holding {
-                match held.last_mut().filter(|_| was_holding) {
-                    Some(last) => last.indexes.end += 1,
-                    None => held.push(Delivery { indexes: index..index + 1, first: id, ..delivery.clone() }),
-                }
-                continue;
+            let (mut course, served) = (Course::default(), served.get(&index));
+            self.route.targets.retain(|target| {
+                let wanted = served.is_none_or(|served| !served.contains(&target.shard));
+                let late = flights.is_late(target.shard);
+                let shards = if late { &mut course.owed } else { &mut course.awaited };
+                shards.extend((wanted && shards.last() != Some(&target.shard)).then_some(target.shard));
+                wanted && !late
+            });
+            if let Some(exchange) = exchange.filter(|_| !self.route.targets.is_empty()) {
+                let message = Message { exchange: exchange.def.name.as_bytes(), ..message };
+                self.packer.add(&message, Class::of(&message, sender), &self.route.targets, false);
             }
-            let mut shards: Shards = self.route.targets.iter().map(|target| target.shard).collect();
-            shards.dedup();
-            let group = self.groups.entry(shards).or_default();
+            held.owe(&course.owed, id);
+            if fate == Fate::Held {
+                let key = exchange.map(|_| message.routing_key);
+                let by_address = exchange.is_none() || self.route.decided_by != DecidedBy::Message;
+                held.lack_route(id, by_address.then_some((message.exchange, key)));
+            }
+            course.held = fate == Fate::Held || !course.owed.is_empty();
+            let group = self.groups.entry(course).or_insert_with_key(|course| Forwarded {
+                held: course.held.then(|| course.awaited.clone()),
+                ..Forwarded::default()
+            });
             group.ids.insert(id..id + 1);
             group.bytes += chunk.stored_bytes(index..index + 1);
             group.dropped += u64::from(fate == Fate::Dropped);
-            group.cyclic += u64::from(fate == Fate::Cyclic);
+            group.cyclic += u64::from(fate == Fate::Cyclic && group.held.is_none());
         }
     }
 
-    fn publish(&mut self, vhost: &Vhost, sender: Sender, message: Message<'_>) -> Fate {
+    /// Whether a message with this address still has no route. With no key, the exchange's existence is news enough.
+    pub fn would_hold(&mut self, exchange: &[u8], key: Option<&[u8]>) -> bool {
+        let message = Message { exchange, routing_key: key.unwrap_or_default(), properties: &[0, 0], body: &[] };
+        let (fate, exchange) = self.find_targets(self.vhost(), Sender::Delay, &message);
+        fate == Fate::Held && (key.is_some() || exchange.is_none())
+    }
+
+    /// Leaves the targets in `self.route`.
+    fn find_targets(
+        &mut self,
+        vhost: Option<&'a Vhost>,
+        sender: Sender,
+        message: &Message<'_>,
+    ) -> (Fate, Option<&'a Exchange>) {
+        self.route.targets.clear();
+        let Some(vhost) = vhost else {
+            let deleted = self.topology.has_deleted(QueueId::delays(self.vhost));
+            return (if deleted { Fate::Dropped } else { Fate::Held }, None);
+        };
         // A policy may have put right the exchange that a held letter was addressed to.
         let current = self.config.as_ref().and_then(|config| config.dead_letter_exchange.as_deref());
         let exchange = vhost.exchanges.get(&*String::from_utf8_lossy(message.exchange));
         let Some(exchange) = exchange.or_else(|| vhost.exchanges.get(current?)) else {
-            return if current.is_some() { Fate::Held } else { Fate::Dropped };
+            return (if current.is_some() { Fate::Held } else { Fate::Dropped }, None);
         };
-        let properties = message.read_properties();
-        let Directives { copies, blind, .. } = Directives::read(properties.headers).unwrap_or_default();
+        let headers = message.read_properties().headers;
+        let Directives { copies, .. } = Directives::read(headers).unwrap_or_default();
         let key = String::from_utf8_lossy(message.routing_key);
         let copies = copies.into_iter().filter(|_| sender != Sender::DeadLetter { rekeyed: true });
         let keys: SmallVec<[&str; 4]> = std::iter::once(&*key).chain(copies).collect();
-        let envelope = Envelope { keys: &keys, headers: properties.headers, properties: message.properties };
-        vhost.route(exchange, &envelope, &mut self.route);
+        vhost.route(exchange, &Envelope { keys: &keys, headers, properties: message.properties }, &mut self.route);
+        if keys.len() > 1 {
+            self.route.decided_by = DecidedBy::Message;
+        }
         if exchange.def.name.is_empty() {
             let replies = keys.iter().filter_map(|key| resolve_reply_address(key, self.topology));
             replies.for_each(|target| self.route.add(target));
         }
         let routed = self.route.targets.len();
-        if routed == 0 {
-            let holds = self.config.as_ref().is_some_and(|config| config.holds_unroutable);
-            return if holds { Fate::Held } else { Fate::Dropped };
-        }
         if sender.is_dead_letter() {
-            for visited in cycle(properties.headers).filter_map(|name| vhost.queues.get(name)) {
+            for visited in cycle(headers).filter_map(|name| vhost.queues.get(name)) {
                 self.route.targets.retain(|target| *target != visited.target);
             }
         }
-        let revealed = blind.then(|| {
-            let headers = properties.headers.without(&[BLIND_COPIES]);
-            message.properties_with(&[(Property::Headers, Some(headers.view().entries()))])
-        });
-        let (exchange, encoded) = (exchange.def.name.as_bytes(), revealed.as_deref().unwrap_or(message.properties));
-        let expiration = properties.expiration.and_then(|text| parse_expiration(text).ok());
-        let class = Class { persistent: properties.persistent, priority: properties.priority, expiration, sender };
-        self.packer.add(&Message { exchange, properties: encoded, ..message }, class, &self.route.targets, false);
-        if self.route.targets.len() < routed { Fate::Cyclic } else { Fate::Routed }
+        let fate = match routed {
+            0 if self.config.as_ref().is_some_and(|config| config.holds_unroutable) => Fate::Held,
+            0 => Fate::Dropped,
+            _ if self.route.targets.len() < routed => Fate::Cyclic,
+            _ => Fate::Routed,
+        };
+        (fate, Some(exchange))
     }
 
     fn warn(&mut self, fate: Fate, vhost: Option<&Vhost>, message: &Message<'_>) {
@@ -140,7 +164,7 @@ impl<'a> Round<'a> {
         }
     }
 
-    pub fn finish(self) -> (BTreeMap<ShardId, Vec<Append>>, BTreeMap<Shards, Forwarded>) {
+    pub fn finish(self) -> (BTreeMap<ShardId, Vec<Append>>, BTreeMap<Course, Forwarded>) {
         let mut batches = BTreeMap::<_, Vec<_>>::new();
         self.packer.finish().for_each(|(append, source)| batches.entry(source.shard).or_default().push(append));
         (batches, self.groups)

@@ -39,7 +39,7 @@ pub struct Confirms {
     published: u64,
     confirmed: u64,
     spans: VecDeque<Span>,
-    failed: bool,
+    pub failed: bool,
 }
 
 impl Confirms {

@@ -181,6 +181,7 @@ impl Session<'_> {
         match notice {
             Notice::Deliver(delivery) => self.deliver(number, epoch, delivery, getting),
             Notice::Offer(messages) => self.grant(number, messages),
+            Notice::Watch => self.watch(number),
             Notice::Drained(1..) | Notice::Cancelled if getting => {
                 self.state.awaited = None;
                 self.complete(Ok(Completion::Got(None)));

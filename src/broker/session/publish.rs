@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::{Mode, Router, Session, reply_to};
 use crate::broker::Output;
-use crate::broker::directives::{BLIND_COPIES, DELAY, Directives};
+use crate::broker::directives::{DELAY, Directives};
 use crate::broker::packer::Class;
 use crate::error::{Result, refusal, refuse};
 use crate::ids::QueueId;
@@ -28,17 +28,18 @@ impl Session<'_> {
         let expiration = properties.expiration.map(parse_expiration).transpose()?;
         let directives = Directives::read(properties.headers)?;
         let replies = properties.reply_to == Some(reply_to::NAME.as_bytes());
-        let encoded = match directives.blind || directives.delay.is_some() || replies {
+        let encoded = match directives.delay.is_some() || replies {
             true => Cow::Owned(self.rewrite(message.properties, &properties, &directives)?),
             false => Cow::Borrowed(message.properties),
         };
         let message = Message { properties: &encoded, ..message };
 
-        let Properties { persistent, priority, .. } = properties;
-        let (mut class, mut delays) = (Class { persistent, priority, expiration, sender: Sender::Client }, None);
+        let (Properties { persistent, priority, .. }, blind) = (properties, directives.blind);
+        let (mut class, mut delays) = (Class { persistent, priority, expiration, sender: Sender::Client, blind }, None);
         if let Some(delay @ 1..) = directives.delay {
             // It is routed when it is due. Until then it waits to expire from the queue of delayed messages.
             (class.expiration, class.sender, delays) = (Some(delay), Sender::Delay, Some([self.delays()?]));
+            class.blind = false;
         }
         let shared = &mut *self.shared;
         let router = match &mut shared.router {
@@ -51,14 +52,14 @@ impl Session<'_> {
             Mode::Transaction(transaction) => {
                 // The packer has not seen this route.
                 router.reusable = false;
-                return transaction.publish(&message, class, mandatory, targets);
+                return transaction.publish(&message, class, mandatory, targets, &router.topology);
             }
             Mode::Confirm => self.state.confirms.expect(self.id, &mut shared.outbox),
             Mode::Plain => {}
         }
         shared.outbox.gathered().packer.add(&message, class, targets, same_route);
         if mandatory && targets.is_empty() {
-            shared.outputs.push_back(Output::Return(self.id, [message].into_iter().collect()));
+            shared.outputs.push_back(Output::Return(self.id, message.returned()));
         }
         Ok(())
     }
@@ -74,15 +75,10 @@ impl Session<'_> {
         Ok(*self.shared.delays.insert(Target { shard, kind, priorities: Priorities::Ignored, queue }))
     }
 
-    /// Removes the headers that have done their work, and puts the session's own address in place of the direct
+    /// Removes the delay, and puts the session's own address in place of the direct
     /// reply-to name.
     fn rewrite(&self, encoded: &[u8], properties: &Properties<'_>, directives: &Directives<'_>) -> Result<Vec<u8>> {
-        let spent: &[_] = match directives.delay {
-            Some(0) => &[DELAY, BLIND_COPIES],
-            Some(_) => &[DELAY],
-            None => &[BLIND_COPIES],
-        };
-        let headers = properties.headers.without(spent);
+        let headers = properties.headers.without(if directives.delay.is_some() { &[DELAY] } else { &[] });
         let changed = headers.view() != properties.headers;
         let mut changes = Vec::from_iter(changed.then(|| (Property::Headers, Some(headers.view().entries()))));
         if properties.reply_to == Some(reply_to::NAME.as_bytes()) {

@@ -10,7 +10,7 @@ use crate::message::{Message, TableRef};
 use crate::topology::{DecidedBy, Envelope, Exchange, Route, Topology, Vhost};
 
 pub struct Router {
-    topology: Arc<Topology>,
+    pub topology: Arc<Topology>,
     vhost: Vhost,
     exchange: Arc<Exchange>,
     key: Vec<u8>,

@@ -18,6 +18,9 @@ pub struct SharedLimit {
     pub used: u64,
     /// The consumers that were refused, in the order of their turns.
     pub starved: VecDeque<u32>,
+    /// The consumers whose queues must know the room to tell whether they are full, and what they were last told.
+    watchers: Vec<u32>,
+    told: Option<u32>,
 }
 
 impl SharedLimit {
@@ -73,6 +76,7 @@ impl Session<'_> {
         let was_limited = std::mem::replace(&mut self.state.shared_limit.limit, prefetch.into()) > 0;
         if was_limited != (prefetch > 0) {
             self.state.shared_limit.starved.clear();
+            self.state.shared_limit.watchers.clear();
             for (number, consumer) in self.state.consumers.iter().filter(|(_, consumer)| consumer.is_limited()) {
                 let id = self.consumer_id(*number);
                 self.shared.outbox.flow(consumer.target, id, if was_limited { Flow::Free } else { Flow::Ask });
@@ -95,6 +99,31 @@ impl Session<'_> {
             shared.used += u64::from(granted);
             shared.starved.extend((granted == 0).then_some(number));
             self.shared.outbox.flow(consumer.target, id, Flow::Grant(granted));
+            self.report_room();
+        }
+    }
+
+    pub(super) fn watch(&mut self, number: u32) {
+        let shared = &mut self.state.shared_limit;
+        if shared.limit > 0 {
+            shared.watchers.retain(|other| *other != number);
+            shared.watchers.push(number);
+            shared.told = None;
+            self.report_room();
+        }
+    }
+
+    #[inline]
+    fn report_room(&mut self) {
+        let (shared, consumers) = (&mut self.state.shared_limit, &self.state.consumers);
+        let room = shared.room();
+        if shared.watchers.is_empty() || shared.told.replace(room) == Some(room) {
+            return;
+        }
+        shared.watchers.retain(|number| consumers.contains_key(number));
+        for number in &self.state.shared_limit.watchers {
+            let id = self.consumer_id(*number);
+            self.shared.outbox.flow(consumers[number].target, id, Flow::Room(room));
         }
     }
 
@@ -106,5 +135,6 @@ impl Session<'_> {
         {
             self.grant(number, u32::MAX);
         }
+        self.report_room();
     }
 }

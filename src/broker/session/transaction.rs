@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use super::unacked::Held;
 use super::{Awaited, Mode, Session};
 use crate::broker::Output;
 use crate::broker::client::Purpose;
 use crate::broker::packer::Class;
 use crate::error::{Result, refuse};
+use crate::ids::QueueId;
 use crate::message::{ChunkBuilder, Message};
 use crate::queue::Outcome;
-use crate::topology::Target;
+use crate::topology::{QueueDef, Target, Topology};
 
 const MAX_OPERATIONS: usize = 65_536;
 const MAX_BODY_BYTES: usize = 128 << 20;
@@ -27,6 +30,8 @@ struct Publish {
 pub struct Transaction {
     messages: ChunkBuilder,
     publishes: Vec<Publish>,
+    /// The targets of the publishes, as they were then.
+    queues: HashMap<QueueId, Arc<QueueDef>>,
     pub settled: Vec<(Held, Outcome)>,
     operations: usize,
     body_bytes: usize,
@@ -42,7 +47,14 @@ impl Transaction {
         Ok(())
     }
 
-    pub fn publish(&mut self, message: &Message<'_>, class: Class, mandatory: bool, targets: &[Target]) -> Result<()> {
+    pub fn publish(
+        &mut self,
+        message: &Message<'_>,
+        class: Class,
+        mandatory: bool,
+        targets: &[Target],
+        topology: &Topology,
+    ) -> Result<()> {
         self.count_operation()?;
         let previous =
             self.publishes.last().map(|previous| &previous.targets).filter(|previous| ***previous == *targets);
@@ -50,6 +62,9 @@ impl Transaction {
         self.body_bytes += message.body.len();
         if self.body_bytes > MAX_BODY_BYTES || self.messages.size() + self.route_bytes > MAX_BYTES {
             refuse!(PreconditionFailed, "transaction has more than {MAX_BODY_BYTES} bytes of messages");
+        }
+        for target in targets.iter().filter(|_| previous.is_none()) {
+            self.queues.extend(topology.queues.get(&target.queue).map(|queue| (target.queue, queue.clone())));
         }
         let targets = previous.cloned().unwrap_or_else(|| targets.into());
         self.publishes.push(Publish { targets, class, mandatory });
@@ -76,12 +91,21 @@ impl Session<'_> {
     }
 
     pub fn commit(&mut self) -> Result<()> {
-        let Transaction { messages, publishes, settled, .. } = self.take_transaction()?;
+        let Transaction { messages, publishes, settled, queues: mut deleted, .. } = self.take_transaction()?;
+        let topology = self.broker().topology.current();
+        deleted.retain(|id, _| topology.has_deleted(*id));
         for (message, Publish { targets, class, mandatory }) in messages.finish().all().zip(publishes) {
+            for queue in targets.iter().filter_map(|target| deleted.get(&target.queue)) {
+                if !topology.vhost(&queue.vhost)?.queues.contains_key(&queue.name) {
+                    refuse!(ResourceError, "failed to deliver message: no {queue}");
+                }
+                // Another queue has taken its name.
+                self.state.confirms.failed = true;
+            }
             self.state.confirms.expect(self.id, &mut self.shared.outbox);
             self.shared.outbox.gathered().packer.add(&message, class, &targets, false);
             if mandatory && targets.is_empty() {
-                self.shared.outputs.push_back(Output::Return(self.id, [message].into_iter().collect()));
+                self.shared.outputs.push_back(Output::Return(self.id, message.returned()));
             }
         }
         settled.into_iter().for_each(|(held, outcome)| self.let_go(held, outcome));

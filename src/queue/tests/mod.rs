@@ -156,7 +156,7 @@ impl Trial {
             self.rig.queue.tick(&self.rig.context);
         }
         assert_eq!(self.rig.queue.cache.resident, 0);
-        assert!(self.rig.queue.runs.len() <= self.model.keys(|item| item.state != State::Ready).len());
+        assert!(self.rig.queue.runs.len() <= self.model.keys(|item| matches!(item.state, State::Held(..))).len());
         self.rig.queue.destroy(&mut self.rig.context);
         self.rig.dispatch();
         self.finish_writes();

@@ -152,7 +152,8 @@ impl Model {
         }
         for (key, item) in self.items.clone().into_iter().filter(|(_, item)| !matches!(item.state, State::Held(..))) {
             if key.1 < first_new && item.deadline.is_some_and(|deadline| deadline <= self.now) {
-                self.kill(key, Reason::Expired);
+                let too_much = self.config.overflow == Overflow::DropHead && self.is_over(1, item.size);
+                self.kill(key, if too_much { Reason::MaxLength } else { Reason::Expired });
             } else if matches!(item.state, State::BackingOff(until) if until < self.now) {
                 self.settle(key, Outcome::Undo);
             }

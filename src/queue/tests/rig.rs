@@ -58,9 +58,10 @@ impl Disk for MemoryDisk {
 
 fn apply(shelves: &mut Shelves, change: Change<'_>) {
     match change {
-        Change::PutRun(medium, run, chunk) => {
+        Change::PutRun(medium, run, chunk, previous) => {
             let shelf = &mut shelves[place(medium)];
             assert_eq!(shelf.runs.insert(run.end(), run.clone()).is_none(), chunk.is_some());
+            assert!(previous.is_none_or(|previous| shelf.deadlines.remove(&previous)));
             shelf.deadlines.extend(run.deadline());
             shelf.chunks.extend(chunk.map(|chunk| (run.chunk, chunk.clone())));
         }
@@ -118,6 +119,8 @@ impl Rig {
         let Context { has_journal, last_chunk, now, .. } = self.context;
         let mut rig = Self::on(disk, self.queue.config().clone(), has_journal, last_chunk.load + 1, entry);
         rig.context.now = now;
+        rig.queue.resume_loans(&rig.context);
+        Vec::from_iter(rig.queue.consumers()).into_iter().for_each(|holder| rig.queue.suspend(holder, &rig.context));
         rig
     }
 
@@ -167,9 +170,12 @@ impl Rig {
         true
     }
 
-    /// The bodies of the ready messages, from wherever they are.
+    /// The bodies of the messages that no consumer holds, from wherever they are.
     pub fn bodies(mut self) -> Vec<Vec<u8>> {
         let (mut bodies, mut from) = (Vec::new(), 0);
+        for lane in Vec::from_iter(self.queue.lanes.iter().map(Lane::ids)) {
+            self.queue.take_sleepers(&lane, &self.context).into_iter().for_each(|ids| self.queue.make_ready(ids));
+        }
         while let Some(ids) = self.queue.first_ready(from, &self.context) {
             let chunk = self.queue.fetch(ids.start, &self.context);
             let indexes = run_at(&mut self.queue.runs, ids.start).unwrap().indexes(&ids);

@@ -64,3 +64,35 @@ fn delayed_messages_outlive_the_node_that_took_them() {
     }
     assert_eq!(Vec::from_iter(arrived), numbered(6));
 }
+
+#[test]
+fn a_target_that_is_down_holds_up_no_other_and_gets_everything_in_order_later() {
+    let mut cluster = Cluster::start();
+    for (node, queue) in [(1, "down"), (0, "up")] {
+        cluster[node].wire().declare_as(Kind::OneCopy, queue, table()).call(bind(queue, "amq.fanout", ""));
+    }
+    cluster[1].stop();
+    let mut wire = cluster[0].wire();
+    wire.declare_as(Kind::OneCopy, "q", table().string("x-dead-letter-exchange", "amq.fanout").int("x-max-length", 0));
+    let bodies = Vec::from_iter((0..200).map(|number| format!("{number:<20000}")));
+    bodies.iter().for_each(|body| _ = wire.send_content(publish("", "q"), PERSISTENT, body));
+    assert!(wire.drain("up", 200) == bodies);
+    cluster[1].spawn();
+    cluster[1].await_ready();
+    assert!(cluster[1].wire().sweep("down", 200) == bodies);
+    assert_eq!(wire.counts("up"), (0, 0));
+}
+
+#[test]
+fn a_failover_counts_a_return_only_against_the_consumers_that_died_with_the_leader() {
+    let mut cluster = Cluster::start();
+    cluster.await_balance();
+    let queue = &cluster.queue_led_by(1, "q", &table().int("x-delivery-limit", 9).finish());
+    let (mut dying, mut surviving) = (cluster[1].wire(), cluster[0].wire());
+    dying.store(queue, &["lost", "kept"]).hold(queue, 1);
+    surviving.hold(queue, 1);
+    cluster[1].kill();
+    surviving.await_depth(queue, 2);
+    let messages = [(); 2].map(|()| surviving.call(get(queue))).map(|each| (each.text(), each.delivery_count()));
+    assert_eq!(messages, [("lost".into(), Some(1)), ("kept".into(), None)]);
+}

@@ -88,11 +88,16 @@ impl Wire {
         self.call(get(queue).no_ack())
     }
 
+    #[track_caller]
+    pub fn next_unacknowledged(&mut self, queue: &str) -> Received {
+        wait_until("a message arrives", || self.counts(queue).0 > 0);
+        self.call(get(queue))
+    }
+
     /// Waits for a message, and rejects it.
     #[track_caller]
     pub fn discard_next(&mut self, queue: &str) -> &mut Self {
-        wait_until("a message arrives", || self.counts(queue).0 > 0);
-        let tag = self.call(get(queue)).delivery_tag();
+        let tag = self.next_unacknowledged(queue).delivery_tag();
         self.send(reject(tag))
     }
 
