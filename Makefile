@@ -1,7 +1,7 @@
 # The script installs what the build needs, and shares one RocksDB between all profiles.
 CARGO := scripts/with-rocksdb cargo
 
-.PHONY: build run cluster test differential jepsen lint clean
+.PHONY: build run cluster test differential jepsen fuzz lint clean
 
 build:
 	$(CARGO) build --release --locked
@@ -20,6 +20,14 @@ test:
 # Options go in ARGS: make jepsen ARGS='--faults kill,power-loss --seed 7'
 jepsen: build
 	$(CARGO) run --package jepsen --locked -- --leveret $(or $(CARGO_TARGET_DIR),target)/release/leveret $(ARGS)
+
+# Needs `cargo install --locked cargo-fuzz`. Runs each target for ten minutes: make fuzz ARGS=-max_total_time=60
+fuzz:
+	cp Cargo.lock jepsen/fuzz/
+	set -e; for target in $$(cargo fuzz list --fuzz-dir jepsen/fuzz); do \
+		$(CARGO) fuzz run --fuzz-dir jepsen/fuzz --sanitizer none --codegen-units 16 $$target -- \
+			-max_total_time=600 -use_value_profile=1 -len_control=20 $(ARGS); \
+	done
 
 # Compares Leveret with a running RabbitMQ: make differential RABBITMQ=host ARGS='--sequences 200'
 differential:

@@ -25,6 +25,7 @@ pub use alarms::Alarm;
 use alarms::Alarms;
 use client::Happening;
 pub use client::{Client, Completion, Event, Output};
+pub use directives::Directives;
 pub use link::Link;
 pub use session::{Consume, Flags, Session};
 

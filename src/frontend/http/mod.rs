@@ -5,7 +5,7 @@ mod login;
 mod policies;
 mod queues;
 mod reply;
-mod tables;
+pub mod tables;
 mod vhosts;
 
 use std::net::SocketAddr;

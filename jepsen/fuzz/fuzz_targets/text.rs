@@ -1,0 +1,19 @@
+//! What people write: the value of a setting, and a table as JSON.
+#![no_main]
+
+use leveret::frontend::http::tables::{from_json, to_json};
+use leveret::settings::{Settings, from_environment};
+
+/// One of each type, and then any name at all.
+const VARIABLES: [&str; 9] =
+    ["BIND", "DATA_DIR", "AMQP_PORT", "PEERS", "ADVERTISE", "LOG_FORMAT", "LOG_LEVEL", "MAX_MESSAGE_SIZE", "FRAME_MAX"];
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    for name in VARIABLES.into_iter().chain((text.len() < 24).then_some(text)) {
+        _ = from_environment([(format!("LEVERET_{name}").into(), text.into())], &[]).and_then(Settings::load);
+    }
+    if let Some(table) = serde_json::from_str(text).ok().and_then(|object| from_json(&object).ok()) {
+        let shown = to_json(table.view());
+        assert!(from_json(shown.as_object().expect("a table is an object")).is_ok_and(|again| again == table));
+    }
+});
