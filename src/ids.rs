@@ -75,6 +75,11 @@ impl QueueId {
         if self.is_private() { self } else { Self(self.0 & !(Self::SPOOL | Self::WAITING_ROOM)) }
     }
 
+    /// What the topology's counter gave to this queue, or to its owner or its vhost.
+    pub fn number(self) -> u64 {
+        if self.is_private() { 0 } else { self.0 & (Self::DELAYS - 1) }
+    }
+
     /// A queue that is not in the topology, and lives as long as its one consumer. Knowing its id is the only
     /// way to reach it.
     pub fn private(random: u64) -> Self {

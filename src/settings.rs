@@ -76,6 +76,7 @@ settings! {
     /// `None` leaves it to the broker, which derives it from the cgroup.
     memory_limit: Option<ByteSize> = None;
     disk_free_limit: ByteSize = ByteSize::gib(1);
+    disk_timeout_seconds: u16 = 20, at_least(2);
     max_message_size: ByteSize = ByteSize::mib(128), between(ByteSize::b(1), ByteSize::mib(512));
     max_connections: u32 = 100_000, at_least(1);
     channel_max: u16 = 2047, at_least(1);

@@ -5,6 +5,7 @@ mod cluster;
 mod endpoint;
 mod perf;
 mod policies;
+mod repair;
 mod serve;
 mod vhosts;
 
@@ -21,6 +22,8 @@ enum Command {
     Serve(serve::Options),
     /// Show the cluster, and drain, remove or recover nodes
     Cluster(cluster::Options),
+    /// Salvage what can be read in the damaged data directory of a stopped node
+    Repair(repair::Options),
     /// List, add and delete virtual hosts
     Vhosts(vhosts::Options),
     /// List, set and delete policies
@@ -35,6 +38,7 @@ pub fn main() -> ExitCode {
         Ok(Command::Cluster(options)) => cluster::run(options),
         Ok(Command::Perf(options)) => perf::run(options),
         Ok(Command::Policies(options)) => policies::run(options),
+        Ok(Command::Repair(options)) => repair::run(options),
         Ok(Command::Vhosts(options)) => vhosts::run(options),
         Err(help) if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
             help.exit()

@@ -16,7 +16,7 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
-use openraft::{EmptyNode, RaftNetworkFactory};
+use openraft::{EmptyNode, RaftNetworkFactory, ReadPolicy};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tonic::Status;
@@ -40,6 +40,7 @@ pub(super) enum Call {
     Members,
     /// For any group: does this node refuse connections for the callee too?
     Witness(NodeId),
+    ConfirmLeader,
 }
 
 type Appended = Result<Option<LogId>, StreamAppendError<Types>>;
@@ -95,6 +96,11 @@ impl Cluster {
         self.call_briefly(leader, group, Call::Members).await
     }
 
+    /// Succeeds if a majority of the group follows this node now. Returns an index that covers all that is committed.
+    pub async fn confirm_leader(self: &Arc<Self>, leader: NodeId, group: GroupId) -> Result<u64, Status> {
+        self.call_briefly(leader, group, Call::ConfirmLeader).await
+    }
+
     pub(super) async fn answer_raft(self: &Arc<Self>, group: GroupId, call: Call) -> Result<Frame, Status> {
         let group = self.group(group)?;
         let raft = &group.raft;
@@ -112,6 +118,9 @@ impl Cluster {
             Call::AwaitApplied(index) => encode(&group.await_applied(index).await.map_err(unavailable)?),
             Call::Members => encode(&Vec::from_iter(group.progress())),
             Call::Witness(node) => encode(&self.witness(node).await),
+            Call::ConfirmLeader => {
+                encode(&raft.ensure_linearizable(ReadPolicy::ReadIndex).await.map_err(unavailable)?.index())
+            }
         })
     }
 }

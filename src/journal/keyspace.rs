@@ -99,6 +99,12 @@ impl Keyspace {
         key(&[&self.group.0.to_be_bytes(), rest])
     }
 
+    pub(super) fn entry_key(&self, index: u64) -> Key {
+        let mut key = self.within(b"e");
+        key.extend_from_slice(&index.to_be_bytes());
+        key
+    }
+
     /// The key after all of this group's.
     pub(super) fn end(&self) -> Key {
         key(&[&(self.group.0 + 1).to_be_bytes()])

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use super::{Entry, Keyspace, LogId, Proposal, Types};
 use crate::blocking::aside;
-use crate::storage::{Family, Key, Op, Urgency, record};
+use crate::storage::{Family, Op, Urgency, record};
 
 /// Applied entries that stay in memory for the other replicas.
 const TAIL_BYTES: usize = 8 << 20;
@@ -96,12 +96,6 @@ impl Log {
         self.tail.lock().shrink_to(0);
     }
 
-    fn entry_key(&self, index: u64) -> Key {
-        let mut key = self.keys.within(b"e");
-        key.extend_from_slice(&index.to_be_bytes());
-        key
-    }
-
     /// Reads entries until they come to `max_bytes`.
     fn read(&self, indexes: Range<u64>, bodies: bool, max_bytes: usize) -> Vec<Entry> {
         let mut bytes = 0;
@@ -121,7 +115,7 @@ impl Log {
             (indexes.start..indexes.end.min(first), if max_bytes == usize::MAX { wanted.collect() } else { Vec::new() })
         };
         let mut entries = Vec::new();
-        let (start, end) = (self.entry_key(on_disk.start), self.entry_key(on_disk.end.max(on_disk.start)));
+        let (start, end) = (self.keys.entry_key(on_disk.start), self.keys.entry_key(on_disk.end.max(on_disk.start)));
         self.keys.storage.view().scan(Family::Log, &start, &end, |_, value| {
             let mut entry: Entry = record::decode(value);
             if let (true, EntryPayload::Normal(proposal)) = (bodies, &mut entry.payload) {
@@ -173,7 +167,7 @@ impl RaftLogStorage<Types> for Log {
         self.keys.storage.written(Vec::new(), Urgency::Now).await;
         let view = self.keys.storage.view();
         let purged = view.get(Family::Log, &self.keys.within(b"p")).map(|bytes| record::decode(&bytes));
-        let last = view.last(Family::Log, &self.entry_key(0), &self.entry_key(u64::MAX));
+        let last = view.last(Family::Log, &self.keys.entry_key(0), &self.keys.entry_key(u64::MAX));
         let last = last.map(|bytes| record::decode::<Entry>(&bytes).log_id);
         Ok(LogState { last_purged_log_id: purged, last_log_id: last.or(purged) })
     }
@@ -202,7 +196,11 @@ impl RaftLogStorage<Types> for Log {
                     body.iter().map(|body| Op::Put(Family::Chunks, self.keys.chunk_key(*id), body.bytes().clone())),
                 );
             }
-            ops.push(Op::Put(Family::Log, self.entry_key(entry.log_id.index), record::encode(&without_bodies(&entry))));
+            ops.push(Op::Put(
+                Family::Log,
+                self.keys.entry_key(entry.log_id.index),
+                record::encode(&without_bodies(&entry)),
+            ));
             // A second voter comes only after its entry as a learner has been applied.
             committed.extend(
                 proposal(&entry).filter(|_| self.keys.is_alone()).and_then(|proposal| proposal.committed.clone()),
@@ -227,7 +225,7 @@ impl RaftLogStorage<Types> for Log {
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
         let from = last.map_or(0, |id| id.index + 1);
-        let mut ops = vec![Op::DeleteRange(Family::Log, self.entry_key(from), self.entry_key(u64::MAX))];
+        let mut ops = vec![Op::DeleteRange(Family::Log, self.keys.entry_key(from), self.keys.entry_key(u64::MAX))];
         // An arriving snapshot may refer to these very chunks. It deletes the others itself.
         if !self.keys.snapshot_in.load(SeqCst) {
             for entry in self.read(from..u64::MAX, false, usize::MAX) {
@@ -246,7 +244,7 @@ impl RaftLogStorage<Types> for Log {
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
         let ops = vec![
             Op::Put(Family::Log, self.keys.within(b"p"), record::encode(&last)),
-            Op::DeleteRange(Family::Log, self.entry_key(0), self.entry_key(last.index + 1)),
+            Op::DeleteRange(Family::Log, self.keys.entry_key(0), self.keys.entry_key(last.index + 1)),
         ];
         self.keys.storage.written(ops, Urgency::Now).await;
         self.tail.lock().retain(|index| index > last.index);

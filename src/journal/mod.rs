@@ -3,6 +3,7 @@
 mod group;
 mod keyspace;
 mod log;
+mod salvage;
 mod snapshot;
 mod state_machine;
 #[cfg(test)]
@@ -17,6 +18,7 @@ pub use keyspace::Keyspace;
 pub use log::take_over;
 use openraft::EmptyNode;
 use openraft::type_config::alias::{EntryOf, LogIdOf};
+pub use salvage::stored_groups;
 use serde::{Deserialize, Serialize};
 pub use snapshot::{Image, Incoming, Page};
 pub use state_machine::Machine;

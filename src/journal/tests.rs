@@ -80,7 +80,7 @@ impl StoreBuilder<Types, Log, Receiving> for Groups {
 #[tokio::test]
 async fn the_log_and_the_state_machine_pass_the_suite_of_openraft() {
     let home = TempDir::new().unwrap();
-    let storage = Storage::open(Directory::open(home.path()).unwrap(), 16 << 20).unwrap();
+    let storage = Storage::open_offline(Directory::open(home.path()).unwrap()).unwrap();
     Suite::test_all(Groups(storage.clone())).await.unwrap();
     storage.close().await;
 }

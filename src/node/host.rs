@@ -19,6 +19,8 @@ pub enum Call {
     Join { name: Name, address: String },
     /// To the topology's leader. Answered with the index to apply, or `None` if the incarnation has ended.
     Renew(Incarnation),
+    /// To any member, from a damaged node, which may not know its id. Answered with [`super::rebuild::Leave`].
+    Rebuild { node: NodeId, name: Name },
 }
 
 pub type Joined = Result<()>;
@@ -49,6 +51,7 @@ impl Host for Node {
             Ok(match decode(&call)? {
                 Call::Join { name, address } => encode(&self.admit(from, name, address).await),
                 Call::Renew(incarnation) => encode(&self.grant(incarnation).await?),
+                Call::Rebuild { node, name } => encode(&self.allow_rebuild(node, name).await),
             })
         }
         .boxed()

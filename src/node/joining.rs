@@ -11,16 +11,17 @@ use super::Node;
 use super::host::{Call, Joined};
 use crate::auth::{GUEST, User};
 use crate::broker::Broker;
-use crate::cluster::Greeting;
+use crate::cluster::{Cluster, Credentials, Greeting};
 use crate::error::Code;
-use crate::ids::NodeId;
+use crate::ids::{Name, NodeId};
 use crate::journal::Group;
+use crate::settings::Settings;
 use crate::topology::{Command, Membership, Stay};
 
 const RETRY: Duration = Duration::from_millis(100);
 const POLL: Duration = Duration::from_millis(5);
 
-pub fn with_port(host: &str, port: u16) -> String {
+fn with_port(host: &str, port: u16) -> String {
     match host.parse::<IpAddr>() {
         Ok(ip) => SocketAddr::new(ip, port).to_string(),
         Err(_) if host.contains(':') => host.into(),
@@ -28,17 +29,31 @@ pub fn with_port(host: &str, port: u16) -> String {
     }
 }
 
+/// Sorted, so that all nodes agree on the first.
+pub(super) fn listed_peers(settings: &Settings) -> Vec<String> {
+    let listed = settings.peers.iter().map(|peer| with_port(peer, settings.cluster_port));
+    listed.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
+
+/// A node's view of its cluster, before it has heard of any peer, and its name there.
+pub(super) fn cluster_of(settings: &Settings, node: NodeId, id: u64) -> anyhow::Result<(Arc<Cluster>, Name)> {
+    anyhow::ensure!(
+        settings.cluster_secret.is_none() || settings.advertise.is_some() || !settings.bind.is_unspecified(),
+        "peers cannot reach this node at {}: give its name or address with --advertise",
+        settings.bind
+    );
+    let host = settings.advertise.clone().unwrap_or_else(|| settings.bind.to_string());
+    let credentials = settings.cluster_secret.as_deref().map(Credentials::from_secret).transpose()?;
+    let (address, node_timeout) =
+        (with_port(&host, settings.cluster_port), Duration::from_secs(settings.node_timeout_seconds.into()));
+    Ok((Cluster::new(node, id, settings.bind, address, credentials, node_timeout), format!("leveret@{host}").into()))
+}
+
 impl Node {
     pub(super) fn learn_addresses(&self) {
         let topology = self.topology.current();
         topology.nodes.values().for_each(|node| self.cluster.learn_address(node.id, &node.address, false));
         topology.removed.keys().for_each(|node| self.cluster.forget(*node));
-    }
-
-    /// Sorted, so that all nodes agree on the first.
-    fn listed_peers(&self) -> Vec<String> {
-        let listed = self.settings.peers.iter().map(|peer| with_port(peer, self.settings.cluster_port));
-        listed.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     }
 
     async fn greet(&self, addresses: &[String]) -> Vec<Option<Greeting>> {
@@ -52,7 +67,7 @@ impl Node {
     /// Finds peers that have moved, and whether this node has been removed.
     async fn keep_greeting(self: Arc<Self>) {
         loop {
-            let mut addresses = self.listed_peers();
+            let mut addresses = listed_peers(&self.settings);
             addresses.extend(self.topology.current().nodes.values().map(|node| node.address.clone()));
             addresses.sort();
             addresses.dedup();
@@ -62,7 +77,7 @@ impl Node {
     }
 
     pub(super) async fn enter_cluster(self: &Arc<Self>) -> anyhow::Result<Stay> {
-        let (node, address, peers) = (self.cluster.node, self.cluster.address.clone(), self.listed_peers());
+        let (node, address, peers) = (self.cluster.node, self.cluster.address.clone(), listed_peers(&self.settings));
         let mut reported = Instant::now();
         while !self.topology.current().nodes.contains_key(&node) {
             // A crash may have interrupted this node as it founded the cluster.

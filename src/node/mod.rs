@@ -4,13 +4,14 @@ mod host;
 mod joining;
 mod leases;
 mod links;
+mod rebuild;
 pub mod recover;
+pub mod repair;
 mod resources;
 mod shards;
 mod steward;
 
 use std::net::SocketAddr;
-use std::os::unix::process::CommandExt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,12 +21,12 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::broker::{Broker, Budget};
-use crate::cluster::{Cluster, Credentials};
+use crate::cluster::Cluster;
 use crate::frontend::listener::Port;
 use crate::frontend::{amqp091, http};
 use crate::ids::Name;
 use crate::settings::Settings;
-use crate::storage::{Directory, Storage};
+use crate::storage::{Directory, Storage, start_over};
 use crate::topology::{Command, Membership, Replica};
 use shards::Shards;
 
@@ -75,7 +76,22 @@ async fn run(settings: Settings) -> anyhow::Result<()> {
     let started = http::Started::default();
     tokio::spawn(http::serve(Port::bind("HTTP", address(settings.http_port))?.listen(sockets / 16)?, started.clone()));
 
-    let node = Node::open(settings, directory, started, peers).await?;
+    let mut signalled = async || {
+        tokio::select! {
+            _ = terminate.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+        }
+    };
+    let node = match Node::open(settings.clone(), directory, started, peers).await {
+        Ok(node) => node,
+        Err(error) => {
+            let damage = error.downcast()?;
+            return tokio::select! {
+                failed = rebuild::rebuild(&settings, damage) => failed,
+                stopped = signalled() => stopped,
+            };
+        }
+    };
     let mut removed = node.removed.subscribe();
     let serving = async {
         tokio::select! {
@@ -86,8 +102,7 @@ async fn run(settings: Settings) -> anyhow::Result<()> {
     };
     let outcome = tokio::select! {
         failed = serving => failed,
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
+        stopped = signalled() => stopped,
     };
     node.stop().await;
     outcome
@@ -102,19 +117,10 @@ impl Node {
     ) -> anyhow::Result<Arc<Self>> {
         let limit = settings.memory_limit.map_or_else(resources::default_memory_limit, |limit| Ok(limit.0))?;
         let (budget, identity) = (Budget::of(limit as usize), directory.identity());
-        ensure!(
-            port.is_none() || settings.advertise.is_some() || !settings.bind.is_unspecified(),
-            "peers cannot reach this node at {}: give its name or address with --advertise",
-            settings.bind
-        );
-        let host = settings.advertise.clone().unwrap_or_else(|| settings.bind.to_string());
-        let credentials = settings.cluster_secret.as_deref().map(Credentials::from_secret).transpose()?;
-        let (address, node_timeout) = (
-            joining::with_port(&host, settings.cluster_port),
-            Duration::from_secs(settings.node_timeout_seconds.into()),
-        );
-        let cluster = Cluster::new(identity.id, identity.cluster, settings.bind, address, credentials, node_timeout);
-        let storage = Storage::open(directory, budget.storage)?;
+        let (cluster, name) = joining::cluster_of(&settings, identity.id, identity.cluster)?;
+        let storage =
+            Storage::open(directory, budget.storage, Duration::from_secs(settings.disk_timeout_seconds.into()))?;
+        storage.directory.begin_serving()?;
         let (topology, news) =
             Replica::start(storage.clone(), cluster.clone(), settings.replica_log_entries.into()).await?;
         ensure!(
@@ -126,7 +132,7 @@ impl Node {
         let node = Arc::new(Self {
             settings,
             budget,
-            name: format!("leveret@{host}").into(),
+            name,
             storage,
             cluster,
             topology,
@@ -177,8 +183,8 @@ impl Node {
         self.storage.directory.update(|identity| identity.removed = true)?;
         let Some(broker) = self.broker.get() else {
             self.storage.close().await;
-            let error = std::process::Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).exec();
-            return Err(error).context("this node was removed from its cluster: start it again to join as a new one");
+            return Err(start_over())
+                .context("this node was removed from its cluster: start it again to join as a new one");
         };
         tracing::warn!(
             "this node has been removed from its cluster, and serves no more; a restart joins it as a new node"

@@ -12,7 +12,7 @@ use crate::cluster::{Cluster, Network};
 use crate::ids::{GroupId, Name, ShardId};
 use crate::journal::{Group, Keyspace, take_over};
 use crate::shard::{ShardMachine, forget_runs_without_chunks};
-use crate::storage::{Directory, Storage, Urgency, record};
+use crate::storage::{Damage, Directory, Storage, Urgency, record};
 use crate::topology::{Command, Membership, ShardKind, Topology};
 
 /// What a stopped node's disk holds. Nothing is changed before [`Survivor::recover`].
@@ -29,7 +29,10 @@ pub struct Survivor {
 impl Survivor {
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         ensure!(Directory::exists(path), "{} is not a data directory", path.display());
-        let storage = Storage::open(Directory::inspect(path)?, 64 << 20)?;
+        let storage = Storage::open_offline(Directory::inspect(path)?).map_err(|error| match error.is::<Damage>() {
+            true => error.context("it is damaged, so use another node's, or `leveret repair --alone`"),
+            false => error,
+        })?;
         let (topology, node) =
             (Topology::stored(&Keyspace::open(storage.clone(), GroupId::TOPOLOGY)), storage.node_id());
         ensure!(topology.nodes.contains_key(&node), "{} is not that of a member of a cluster", path.display());

@@ -21,6 +21,7 @@ mod loans;
 mod paging;
 mod records;
 mod run;
+mod salvage;
 mod settle;
 mod spooling;
 mod tally;

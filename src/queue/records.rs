@@ -17,18 +17,18 @@ use crate::ids::{Incarnation, QueueId, VhostId};
 use crate::message::{Chunk, ChunkId};
 
 /// All that a restart reads of a queue. Its runs are read when they are needed.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct QueueRecord {
-    lanes: SmallVec<[LaneRecord; 1]>,
-    live: Tally,
-    purged: RangeSet<MessageId>,
-    claims: Vec<Claim>,
-    single_active: bool,
-    has_deadlines: bool,
-    backing_off: BackingOff,
-    loans: Vec<(Range<MessageId>, Incarnation)>,
-    seen: Range<u64>,
-    vhost: Option<VhostId>,
+    pub(super) lanes: SmallVec<[LaneRecord; 1]>,
+    pub(super) live: Tally,
+    pub(super) purged: RangeSet<MessageId>,
+    pub(super) claims: Vec<Claim>,
+    pub(super) single_active: bool,
+    pub(super) has_deadlines: bool,
+    pub(super) backing_off: BackingOff,
+    pub(super) loans: Vec<(Range<MessageId>, Incarnation)>,
+    pub(super) seen: Range<u64>,
+    pub(super) vhost: Option<VhostId>,
 }
 
 impl QueueRecord {

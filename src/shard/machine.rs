@@ -51,6 +51,16 @@ pub enum Write {
     Free(ChunkId, u32),
 }
 
+impl Write {
+    pub fn into_op(self, keys: &Keyspace) -> Op {
+        match self {
+            Self::Put(key, value) => keys.put(&key, value),
+            Self::Delete(key) => keys.delete(&key),
+            Self::Free(chunk, size) => Op::Free(Family::Chunks, keys.chunk_key(chunk), size.into()),
+        }
+    }
+}
+
 /// The right to run a shard's queues.
 #[derive(Debug, Clone, Copy)]
 pub struct Claim {
@@ -88,11 +98,7 @@ impl Machine for ShardMachine {
             Payload::Begin => (self.0.load, self.0.entry) = (index, 0),
             Payload::Writes(position, writes) if (position.load, position.entry) == (self.0.load, self.0.entry + 1) => {
                 self.0 = position;
-                ops.extend(writes.into_iter().map(|write| match write {
-                    Write::Put(key, value) => keys.put(&key, value),
-                    Write::Delete(key) => keys.delete(&key),
-                    Write::Free(chunk, size) => Op::Free(Family::Chunks, keys.chunk_key(chunk), size.into()),
-                }));
+                ops.extend(writes.into_iter().map(|write| write.into_op(keys)));
             }
             Payload::Writes(..) => {
                 ops.extend(proposal.chunks.iter().map(|(chunk, _)| Op::Delete(Family::Chunks, keys.chunk_key(*chunk))));

@@ -11,6 +11,7 @@ mod lifecycle;
 mod machine;
 mod outcomes;
 pub mod protocol;
+mod salvage;
 mod spool;
 mod store;
 
@@ -22,6 +23,7 @@ use tokio::task::JoinSet;
 
 pub use machine::ShardMachine;
 use protocol::{Reply, Request};
+pub use salvage::{Messages, replay, salvage};
 pub use spool::{Forward, Forwarded, Spool, Spooled};
 pub use store::forget_runs_without_chunks;
 

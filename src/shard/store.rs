@@ -24,19 +24,19 @@ use crate::message::{Chunk, ChunkId};
 use crate::queue::{Change, Deadline, Disk, Medium, MessageId, QueueRecord, RunRecord, Seen, VisitDeadline};
 use crate::storage::{self, Family, Key, Op, key, record};
 
-fn queue_key(queue: QueueId) -> Key {
+pub(super) fn queue_key(queue: QueueId) -> Key {
     key(&[b"q", &queue.0.to_be_bytes()])
 }
 
-fn run_key(queue: QueueId, end: MessageId) -> Key {
+pub(super) fn run_key(queue: QueueId, end: MessageId) -> Key {
     key(&[b"r", &queue.0.to_be_bytes(), &end.to_be_bytes()])
 }
 
-fn deadline_key(queue: QueueId, (time, end): Deadline) -> Key {
+pub(super) fn deadline_key(queue: QueueId, (time, end): Deadline) -> Key {
     key(&[b"t", &queue.0.to_be_bytes(), &time.to_be_bytes(), &end.to_be_bytes()])
 }
 
-fn seen_key(queue: QueueId, block: u64) -> Key {
+pub(super) fn seen_key(queue: QueueId, block: u64) -> Key {
     key(&[b"k", &queue.0.to_be_bytes(), &block.to_be_bytes()])
 }
 
@@ -45,12 +45,12 @@ fn outcome_key((node, number): RequestId) -> Key {
 }
 
 /// The last numbers of a key.
-fn numbers<const N: usize>(key: &[u8]) -> [u64; N] {
+pub(super) fn numbers<const N: usize>(key: &[u8]) -> [u64; N] {
     let (_, words) = key.as_rchunks();
     words.last_chunk().expect("a key has the numbers of its kind").map(u64::from_be_bytes)
 }
 
-fn share_key(chunk: ChunkId) -> Key {
+pub(super) fn share_key(chunk: ChunkId) -> Key {
     key(&[b"s", &chunk.load.to_be_bytes(), &chunk.number.to_be_bytes()])
 }
 

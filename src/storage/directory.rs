@@ -1,58 +1,48 @@
-//! The data directory: who may use it, which format it has, and which node it is.
+//! The data directory: who may use it, and what it holds.
+//!
+//! ```text
+//! node.json       the identity
+//! db/             RocksDB, and a spare node.json
+//! damaged-N/db/   a database that was found damaged; its folder is a data directory in its own right
+//! ```
 
 use std::fs::{self, File, TryLockError};
-use std::io::{ErrorKind, Write};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
-use super::record::FORMAT;
-use crate::ids::NodeId;
+use super::identity::{self, Identity};
+use super::{Damage, damage};
 
-const IDENTITY: &str = "node.json";
 const DATABASE: &str = "db";
-
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Identity {
-    format: u8,
-    pub id: NodeId,
-    /// 0 until the node has founded or joined one.
-    pub cluster: u64,
-    pub starts: u64,
-    /// Its cluster has removed the node, so it starts next as a new one.
-    pub removed: bool,
-}
-
-impl Identity {
-    fn blank() -> Self {
-        // Small enough for the numbers of JSON.
-        Self { format: FORMAT, id: rand::random_range(1..1 << 53), ..Self::default() }
-    }
-}
+const DAMAGED: &str = "damaged-";
 
 pub struct Directory {
     pub path: PathBuf,
+    /// Blank if `identity_lost`.
     identity: Mutex<Identity>,
+    identity_lost: bool,
     /// Locked for as long as the process runs.
     handle: File,
 }
 
 impl Directory {
     pub fn exists(path: &Path) -> bool {
-        path.join(IDENTITY).exists()
+        path.join(identity::FILE).exists() || path.join(DATABASE).join("CURRENT").exists()
     }
 
-    /// Opens a directory for a node to start on, making it if need be.
+    /// Opens a directory for a node to start on, making it if need be. A damaged one is left as it is.
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         // Messages and password hashes are for the broker's own user only.
         let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
         made.with_context(|| format!("cannot use the data directory {}", path.display()))?;
         let directory = Self::inspect(path)?;
-        directory.prepare().with_context(|| format!("cannot write to the data directory {}", path.display()))?;
+        if directory.identity().removed || directory.check().is_ok() {
+            directory.prepare().with_context(|| format!("cannot write to the data directory {}", path.display()))?;
+        }
         Ok(directory)
     }
 
@@ -64,20 +54,30 @@ impl Directory {
             Err(TryLockError::WouldBlock) => bail!("the data directory {shown} is in use by another process"),
             locked => locked.with_context(|| format!("cannot lock the data directory {shown}"))?,
         }
-        let identity: Identity = match fs::read(path.join(IDENTITY)) {
-            Err(error) if error.kind() == ErrorKind::NotFound && !path.join(DATABASE).exists() => Identity::blank(),
-            read => (|| anyhow::Ok(serde_json::from_slice(&read?)?))()
-                .with_context(|| format!("cannot read {}", path.join(IDENTITY).display()))?,
-        };
-        if identity.format != FORMAT {
-            bail!("the data directory {shown} has format {}, but this release reads format {FORMAT}", identity.format);
+        let mut identity = Identity::read(path)?;
+        if identity.is_none() {
+            identity = Identity::read(&path.join(DATABASE))?;
+            identity.inspect(|_| tracing::warn!("node.json is missing or damaged in {shown}: using its spare copy"));
         }
-        Ok(Self { path: path.into(), identity: identity.into(), handle })
+        let identity_lost = identity.is_none() && Self::exists(path);
+        Ok(Self { path: path.into(), identity: identity.unwrap_or_else(Identity::blank).into(), identity_lost, handle })
+    }
+
+    /// Finds the damage that shows without opening the database.
+    pub(super) fn check(&self) -> Result<(), Damage> {
+        if self.identity_lost {
+            return Err(Damage("neither node.json nor its spare copy can be read".into()));
+        }
+        // A node that has lost its database has forgotten its votes, so it must not start under its id.
+        if self.identity().starts > 0 && !self.database().join("CURRENT").exists() {
+            return Err(Damage("the file db/CURRENT is missing".into()));
+        }
+        damage::check(&self.database())
     }
 
     fn prepare(&self) -> anyhow::Result<()> {
         let old = self.identity();
-        if old.removed && self.database().exists() {
+        if old.removed && self.has_data() {
             let aside = self.path.join(format!("removed-{}", old.id));
             fs::rename(self.database(), &aside)?;
             tracing::warn!(
@@ -85,13 +85,7 @@ impl Directory {
                 aside.display()
             );
         }
-        // A node that has lost its database has forgotten its votes, so it must not keep its id.
-        let blank = old.removed || old.cluster != 0 && !self.database().join("CURRENT").exists();
-        self.update(|identity| {
-            *identity = if blank { Identity::blank() } else { Identity { starts: old.starts + 1, ..old } }
-        })?;
-        fs::create_dir_all(self.database())?;
-        self.handle.sync_all()?;
+        self.update(|identity| *identity = if old.removed { Identity::blank() } else { old })?;
         // The parent may be closed to this user, in which case somebody else made the directory.
         if let Ok(parent) = File::open(self.path.join("..")) {
             _ = parent.sync_all();
@@ -99,22 +93,62 @@ impl Directory {
         Ok(())
     }
 
+    /// The database has been opened for a node to serve from.
+    pub fn begin_serving(&self) -> anyhow::Result<()> {
+        damage::start_over_on_damage(self.database());
+        self.update(|identity| identity.starts += 1)
+    }
+
     pub fn identity(&self) -> Identity {
         *self.identity.lock()
     }
 
-    /// The change survives a power cut whole, or not at all.
+    /// The spare copy comes first, so that it is never the older of the two.
     pub fn update(&self, change: impl FnOnce(&mut Identity)) -> anyhow::Result<()> {
-        let (mut identity, draft) = (self.identity.lock(), self.path.join("node.json.new"));
+        let mut identity = self.identity.lock();
         change(&mut identity);
-        let mut file = File::create(&draft)?;
-        file.write_all(&serde_json::to_vec(&*identity)?)?;
-        file.sync_all()?;
-        fs::rename(draft, self.path.join(IDENTITY))?;
-        Ok(self.handle.sync_all()?)
+        fs::create_dir_all(self.database())?;
+        identity.write(&self.database())?;
+        Ok(identity.write(&self.path)?)
     }
 
     pub(super) fn database(&self) -> PathBuf {
         self.path.join(DATABASE)
+    }
+
+    pub fn has_data(&self) -> bool {
+        let mut files = fs::read_dir(self.database()).into_iter().flatten().flatten();
+        files.any(|file| !file.file_name().to_string_lossy().starts_with(identity::FILE))
+    }
+
+    /// The folders of [`Self::set_aside`], the oldest first.
+    pub fn damaged_copies(&self) -> io::Result<Vec<(u32, PathBuf)>> {
+        let numbered = |entry: fs::DirEntry| {
+            Some((entry.file_name().to_str()?.strip_prefix(DAMAGED)?.parse().ok()?, entry.path()))
+        };
+        let mut copies: Vec<_> = fs::read_dir(&self.path)?.flatten().filter_map(numbered).collect();
+        copies.sort();
+        Ok(copies)
+    }
+
+    /// Moves the database to a new folder, and returns that. The directory counts as damaged until it has
+    /// another database, or another identity.
+    pub fn set_aside(&self) -> io::Result<PathBuf> {
+        let last = self.damaged_copies()?.last().map_or(0, |(number, _)| *number);
+        let aside = self.path.join(format!("{DAMAGED}{}", last.wrapping_add(1)));
+        fs::create_dir(&aside)?;
+        fs::rename(self.database(), aside.join(DATABASE))?;
+        File::open(&aside)?.sync_all()?;
+        self.handle.sync_all()?;
+        Ok(aside)
+    }
+
+    /// Takes over the identity and the closed database of another directory. Returns where its own is now.
+    pub fn replace_with(&self, other: &Self) -> io::Result<PathBuf> {
+        let aside = self.set_aside()?;
+        other.identity().write(&self.path)?;
+        fs::rename(other.database(), self.database())?;
+        self.handle.sync_all()?;
+        Ok(aside)
     }
 }

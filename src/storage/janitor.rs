@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use rocksdb::{BottommostLevelCompaction, CompactOptions, DB, Error};
 
-use super::Family;
 use super::writer::Writer;
+use super::{Family, Urgency};
 
 const PERIOD: Duration = Duration::from_secs(2);
 /// Less than this is not worth a pass.
@@ -25,6 +25,8 @@ pub fn start(db: &'static DB, writer: Arc<Writer>) -> std::io::Result<()> {
             if let Err(error) = janitor.look() {
                 tracing::debug!("could not reclaim disk space: {error}");
             }
+            // Lets the mark follow the flushes and compactions of an idle node.
+            janitor.writer.submit(Vec::new(), Urgency::Lazy, None);
         }
     };
     std::thread::Builder::new().name("janitor".into()).spawn(run).map(drop)

@@ -3,27 +3,40 @@
 //! A failed read or write ends the process: carrying on could confirm what is not stored, whereas a restart
 //! recovers from the log, and in a cluster another node takes over.
 
+mod bulk;
+mod damage;
 mod directory;
+mod identity;
 mod janitor;
 mod mark;
 mod options;
 pub mod record;
+mod salvage;
 mod torn_tail;
+mod watchdog;
 mod writer;
 
 use std::fmt::Display;
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context as _;
 use bytes::Bytes;
-use rocksdb::{ColumnFamily, DB, ErrorKind, ReadOptions};
+use rocksdb::{ColumnFamily, DB, ReadOptions};
 use smallvec::SmallVec;
 
+pub use damage::{Damage, start_over};
 pub use directory::Directory;
+pub use identity::Identity;
+pub use salvage::Remains;
 pub use writer::{Op, Urgency};
 
 use crate::ids::NodeId;
+
+/// The extension of a second name for a write-ahead log.
+const KEPT_LOG: &str = "kept";
 
 pub type Key = SmallVec<[u8; 32]>;
 
@@ -65,22 +78,20 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// RocksDB's buffers and caches together stay near `memory`.
-    pub fn open(directory: Directory, memory: usize) -> anyhow::Result<Arc<Self>> {
-        let path = directory.database();
-        let db = match options::open(&path, memory) {
-            Err(error) if error.kind() == ErrorKind::Corruption && torn_tail::mend(&path)? => {
-                options::open(&path, memory)
-            }
-            opened => opened,
-        };
-        let failure = || format!("cannot open the database in {}", directory.path.display());
-        let db = db.with_context(failure)?;
-        let mark = mark::Mark::check(&db, &path).with_context(failure)?;
+    /// RocksDB's buffers and caches together stay near `memory`. A write that hangs for `patience` ends the
+    /// process. The error may be a [`Damage`].
+    pub fn open(directory: Directory, memory: usize, patience: Duration) -> anyhow::Result<Arc<Self>> {
+        let opened = open_checked(&directory, memory);
+        let (db, mark) = opened.with_context(|| format!("cannot open the database in {}", directory.path.display()))?;
         let db = Box::leak(Box::new(db));
-        let writer = writer::Writer::start(db, mark)?;
+        let writer = writer::Writer::start(db, mark, watchdog::Watchdog::start(patience)?)?;
         janitor::start(db, writer.clone())?;
         Ok(Arc::new(Self { db, writer, directory }))
+    }
+
+    /// For a command that works on a stopped node. No peer waits to take over, so it waits for the disk.
+    pub fn open_offline(directory: Directory) -> anyhow::Result<Arc<Self>> {
+        Self::open(directory, 64 << 20, Duration::from_secs(u32::MAX.into()))
     }
 
     pub fn node_id(&self) -> NodeId {
@@ -126,7 +137,45 @@ impl Storage {
     pub async fn close(&self) {
         self.written(Vec::new(), Urgency::Last).await;
         self.db.cancel_all_background_work(true);
+        // That may have flushed tables.
+        _ = mark::Mark::open(&self.directory.database()).and_then(|mut mark| mark.catch_up());
     }
+}
+
+fn open_checked(directory: &Directory, memory: usize) -> anyhow::Result<(DB, mark::Mark)> {
+    directory.check()?;
+    let path = directory.database();
+    let mut mark = mark::Mark::open(&path)?;
+    mark.check_manifest()?;
+    // RocksDB deletes a log that it has read as far as it could. If that was not far enough, a repair needs the rest.
+    for log in files_ending(&path, "log")? {
+        _ = fs::hard_link(&log, log.with_extension(KEPT_LOG));
+    }
+    let db = match options::open(&path, memory) {
+        Err(error) if damage::is_damage(&error) && torn_tail::mend(&path)? => {
+            mark.check_manifest()?;
+            options::open(&path, memory)
+        }
+        opened => opened,
+    };
+    let db = match db {
+        Err(error) if damage::is_damage(&error) => {
+            // RocksDB names any other file.
+            let named = ["sst", "blob", "MANIFEST", "CURRENT", "WAL"].iter().any(|file| error.as_ref().contains(file));
+            anyhow::bail!(Damage(if named { error.into_string() } else { format!("{error}, in its write-ahead log") }))
+        }
+        opened => opened?,
+    };
+    mark.check_log(&db)?;
+    files_ending(&path, KEPT_LOG)?.iter().try_for_each(fs::remove_file)?;
+    mark.catch_up()?;
+    Ok((db, mark))
+}
+
+fn files_ending(folder: &Path, extension: &str) -> std::io::Result<Vec<PathBuf>> {
+    let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    paths.retain(|path| path.extension().is_some_and(|each| each == extension));
+    Ok(paths)
 }
 
 pub struct View {
@@ -145,7 +194,7 @@ impl View {
 
     pub fn get(&self, family: Family, key: &[u8]) -> Option<Bytes> {
         let value = self.db.get_pinned_cf_opt(family.of(self.db), key, &self.options());
-        value.unwrap_or_else(|error| fail("read", error)).map(Bytes::from_owner)
+        value.unwrap_or_else(|error| damage::fail("read", error)).map(Bytes::from_owner)
     }
 
     fn entries(&self, family: Family, start: &[u8], end: &[u8]) -> rocksdb::DBRawIterator<'_> {
@@ -164,20 +213,22 @@ impl View {
         while entries.item().is_some_and(|(key, value)| visit(key, value)) {
             entries.next();
         }
-        entries.status().unwrap_or_else(|error| fail("read", error));
+        entries.status().unwrap_or_else(|error| damage::fail("read", error));
     }
 
     /// The value of the last entry from `start` up to but excluding `end`.
     pub fn last(&self, family: Family, start: &[u8], end: &[u8]) -> Option<Vec<u8>> {
         let mut entries = self.entries(family, start, end);
         entries.seek_to_last();
-        entries.status().unwrap_or_else(|error| fail("read", error));
+        entries.status().unwrap_or_else(|error| damage::fail("read", error));
         entries.value().map(<[u8]>::to_vec)
     }
 }
 
 /// Ends the process over a storage fault.
 pub fn fail(action: &str, error: impl Display) -> ! {
+    // SAFETY: it only sets a timer, whose signal ends the process should the log be on a disk that hangs.
+    unsafe { libc::alarm(2) };
     tracing::error!("stopping, because the data directory failed a {action}: {error}");
     // SAFETY: it only ends the process. A normal exit would wait for RocksDB's threads, which may hang on the disk.
     unsafe { libc::_exit(1) }

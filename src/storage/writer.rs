@@ -9,7 +9,8 @@ use parking_lot::{Condvar, Mutex};
 use rocksdb::{DB, WriteBatch, WriteOptions};
 
 use super::mark::Mark;
-use super::{Family, Key, fail};
+use super::watchdog::Watchdog;
+use super::{Family, Key, damage};
 
 /// How long a lazy write waits for one that it can ride with.
 const LINGER: Duration = Duration::from_millis(2);
@@ -57,10 +58,10 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(db: &'static DB, mark: Mark) -> std::io::Result<Arc<Self>> {
+    pub fn start(db: &'static DB, mark: Mark, watchdog: Arc<Watchdog>) -> std::io::Result<Arc<Self>> {
         let writer = Arc::new(Self::default());
         let shared = writer.clone();
-        std::thread::Builder::new().name("writer".into()).spawn(move || shared.run(db, mark))?;
+        std::thread::Builder::new().name("writer".into()).spawn(move || shared.run(db, mark, &watchdog))?;
         Ok(writer)
     }
 
@@ -89,7 +90,7 @@ impl Writer {
         std::mem::take(&mut waiting)
     }
 
-    fn run(&self, db: &DB, mut mark: Mark) {
+    fn run(&self, db: &DB, mut mark: Mark, watchdog: &Watchdog) {
         let families = Family::ALL.map(|family| family.of(db));
         let [plain, mut synced, mut unlogged] = [(); 3].map(|()| WriteOptions::default());
         synced.set_sync(true);
@@ -116,7 +117,9 @@ impl Writer {
                     }
                 }
             }
-            self.written.fetch_add((logged.size_in_bytes() + scratch.size_in_bytes()) as u64, Relaxed);
+            let bytes = (logged.size_in_bytes() + scratch.size_in_bytes()) as u64;
+            self.written.fetch_add(bytes, Relaxed);
+            watchdog.begin(bytes);
             let sync = urgency >= Urgency::Sync;
             let mut outcome = match logged.is_empty() {
                 true if sync => db.flush_wal(true),
@@ -130,9 +133,10 @@ impl Writer {
             if !scratch.is_empty() {
                 outcome = outcome.and_then(|()| db.write_opt(scratch, &unlogged));
             }
-            outcome.unwrap_or_else(|error| fail("write", error));
+            outcome.unwrap_or_else(|error| damage::fail("write", error));
             jobs.into_iter().filter_map(|(_, done)| done).for_each(|done| done());
             mark.write(matches!(urgency, Urgency::Lazy | Urgency::Last));
+            watchdog.end();
             if urgency == Urgency::Last {
                 return;
             }
@@ -148,7 +152,7 @@ impl Op {
     }
 
     /// About the room that it takes in a batch.
-    fn size(&self) -> usize {
+    pub(super) fn size(&self) -> usize {
         match self {
             Self::Put(_, key, value) => 24 + key.len() + value.len(),
             _ => 64,

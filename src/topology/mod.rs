@@ -13,6 +13,7 @@ mod queues;
 mod records;
 mod replica;
 mod routing;
+mod salvage;
 mod vhosts;
 
 use std::sync::Arc;
@@ -29,6 +30,7 @@ pub use queues::QueueDeclaration;
 pub use records::{Change, Record};
 pub use replica::{Applied, Replica};
 pub use routing::{DecidedBy, Envelope, Exchange, Route};
+pub use salvage::{LOST_AND_FOUND, Rebuilt, Salvage};
 
 use crate::auth::User;
 use crate::error::{Result, refusal};

@@ -103,6 +103,19 @@ impl Topology {
         self.nodes.get(&id).cloned().ok_or_else(|| refusal!(NotFound, "the node is not in the cluster"))
     }
 
+    /// The shards that cannot outlive a node.
+    fn only_on(&self, node: NodeId) -> Vec<ShardDef> {
+        self.shards
+            .values()
+            .filter(|shard| shard.kind != ShardKind::Transient && shard.depends_on(node))
+            .cloned()
+            .collect()
+    }
+
+    pub fn queues_only_on(&self, node: NodeId) -> usize {
+        self.only_on(node).iter().map(|shard| self.queues_in(shard.id).len()).sum()
+    }
+
     fn check_not_last(&self, node: &NodeDef) -> Result<()> {
         if self.nodes.values().all(|other| other.id == node.id || other.draining) {
             refuse!(PreconditionFailed, "no other node can take the queues of {}", node.name);
@@ -197,22 +210,13 @@ impl Draft {
         self.put(Record::Node(NodeDef { stay: None, ..node.clone() }));
     }
 
-    /// The shards that cannot outlive a node.
-    fn only_on(&self, node: NodeId) -> Vec<ShardDef> {
-        self.shards
-            .values()
-            .filter(|shard| shard.kind != ShardKind::Transient && shard.depends_on(node))
-            .cloned()
-            .collect()
-    }
-
     fn check_removable(&self, node: &NodeDef, force: bool) -> Result<()> {
         self.check_not_last(node)?;
         let name = &node.name;
         if node.stay.is_some() && !(node.draining && self.replicas_on(node.id) == 0) {
             refuse!(PreconditionFailed, "{name} is running: drain it first");
         }
-        let lost: usize = self.only_on(node.id).iter().map(|shard| self.queues_in(shard.id).len()).sum();
+        let lost = self.queues_only_on(node.id);
         if lost > 0 && !force {
             refuse!(
                 PreconditionFailed,

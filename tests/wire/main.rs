@@ -15,6 +15,7 @@ mod command_line;
 mod consumers;
 mod content;
 mod crashes;
+mod damage;
 mod dead_letters;
 mod deduplication;
 mod delays;

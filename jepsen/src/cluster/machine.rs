@@ -118,6 +118,8 @@ impl Machine {
         // Larger files are likelier, but the small ones that describe the others get their turn.
         let weight = |path: &PathBuf| match path.file_name().unwrap_or_default().to_string_lossy() {
             name if name.starts_with("LOG") || name.starts_with("OPTIONS") => 0,
+            // What the node has set aside is never read again.
+            _ if path.strip_prefix(self.data()).is_ok_and(|path| path.to_string_lossy().starts_with("damaged-")) => 0,
             _ => path.metadata().map_or(0, |file| file.len().isqrt()),
         };
         let files = files(&self.data());

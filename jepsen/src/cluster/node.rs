@@ -86,6 +86,8 @@ impl Node {
         command.args(["serve", "--bind", &self.id.address().to_string(), "--data-dir"]).arg(self.machine.data());
         // Small buffers and a short log make a short run flush tables and send snapshots.
         let mut settings = vec![("MEMORY_LIMIT", "128MiB"), ("DISK_FREE_LIMIT", "64MiB"), ("ADMIN_PASSWORD", secret)];
+        // Some hung disks outlast this limit, and others do not.
+        settings.push(("DISK_TIMEOUT_SECONDS", "5"));
         let peers = members.iter().map(|member| member.address().to_string()).collect::<Vec<_>>().join(",");
         if members.len() > 1 {
             settings.extend([("PEERS", &*peers), ("CLUSTER_SECRET", secret), ("REPLICA_LOG_ENTRIES", "200")]);

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod claims;
+mod damage;
 mod failover;
 mod formation;
 mod scaling;

@@ -3,6 +3,7 @@
 mod arguments;
 mod client;
 mod cluster;
+mod disk;
 mod endpoint;
 mod load;
 mod methods;
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 pub use arguments::*;
 pub use client::*;
 pub use cluster::*;
+pub use disk::*;
 pub use endpoint::*;
 pub use leveret::frontend::amqp091::codec::Method::{self, *};
 pub use load::*;

@@ -69,8 +69,12 @@ impl Node {
     }
 
     /// Sets the variable `LEVERET_<name>`.
-    pub fn setting(mut self, name: &str, value: &str) -> Self {
-        self.settings.push((format!("LEVERET_{name}"), value.into()));
+    pub fn setting(self, name: &str, value: &str) -> Self {
+        self.variable(&format!("LEVERET_{name}"), value)
+    }
+
+    pub fn variable(mut self, name: &str, value: &str) -> Self {
+        self.settings.push((name.into(), value.into()));
         self
     }
 
