@@ -204,17 +204,15 @@ pub fn check_equivalent(
     received: TableRef<'_>,
     subject: &dyn Display,
 ) -> Result<()> {
+    let plain = |field: Field<'_>| if field.is_void() { "'undefined'".into() } else { format!("'{field}'") };
     let typed = |field: Option<Field<'_>>| {
-        field.map_or("none".into(), |field| match field.is_void() {
-            true => "the value 'undefined' of type 'void'".into(),
-            false => format!("the value '{field}' of type '{}'", field.type_name()),
-        })
+        field.map_or("none".into(), |field| format!("the value {} of type '{}'", plain(field), field.type_name()))
     };
     for name in names {
         let (received, current) = match (received.get(name), current.get(name)) {
             (None, None) => continue,
             (Some(a), Some(b)) if a.equivalent(b) => continue,
-            (Some(a), Some(b)) if a.type_name() == b.type_name() => (format!("'{a}'"), format!("'{b}'")),
+            (Some(a), Some(b)) => (plain(a), plain(b)),
             (a, b) => (typed(a), typed(b)),
         };
         refuse!(

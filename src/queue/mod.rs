@@ -350,7 +350,7 @@ impl Queue {
                 }
             }
         }
-        self.timers.on_disk = None;
+        (self.timers.on_disk, self.turns) = (None, 0);
         self.purged.extend(std::mem::take(&mut self.ready).into_iter().chain(asleep));
         self.backing_off = Default::default();
         self.durable_tally = Tally::default();

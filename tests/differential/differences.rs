@@ -45,6 +45,28 @@ impl Situation<'_> {
         })
     }
 
+    fn dead_letters_reach_quorum(&self, declare: &Step) -> bool {
+        let next = |step: &&Step| {
+            let Action::DeclareQueue { queue, .. } = step.action else { return None };
+            let text = |name| step.fields.get(name).and_then(|value| value.as_str());
+            let target = match text("x-dead-letter-exchange")? {
+                // One without a key may return to its own queue.
+                "" => text("x-dead-letter-routing-key").unwrap_or(queue),
+                inlet => inlet.trim_start_matches("to-"),
+            };
+            self.steps.iter().find(|other| declares(other, target))
+        };
+        std::iter::successors(Some(declare), next).skip(1).take(4).any(declares_quorum)
+    }
+
+    /// Messages that reach a queue together are ordered by priority before a waiting consumer gets the first.
+    fn dead_letters_overtake(&self) -> bool {
+        self.steps.iter().any(|step| {
+            matches!(step.action, Action::Consume { queue, .. } if self.takes_dead_letters(queue)
+                && (self.is_quorum(queue) || self.declared_with(queue, "x-max-priority")))
+        })
+    }
+
     fn limited_queue_has_consumer(&self) -> bool {
         let limits = |step: &Step, queue| {
             let applies = declares(step, queue) || matches!(step.action, Action::SetPolicy { .. });
@@ -71,6 +93,9 @@ impl Situation<'_> {
         let omitted = self.omissions(&step);
         step.fields.retain(|name, _| !omitted.contains(&name.as_str()));
         self.avoid_dying_twice(&mut step);
+        if let Action::Publish(publish) = &mut step.action {
+            publish.priority.take_if(|_| self.dead_letters_overtake());
+        }
         let held = self.held.get(&step.channel).copied().unwrap_or(0);
         let single = |queue| self.declared_with(queue, "x-single-active-consumer");
         match &mut step.action {
@@ -138,13 +163,8 @@ impl Situation<'_> {
                 });
                 // Dead letters wait for room.
                 omitted.extend((refuses && self.takes_dead_letters(queue)).then_some("x-overflow"));
-                // A dead letter starts without a delivery count. One without a key may return to its own queue.
-                let to_quorum = |value: &str| self.is_quorum(value.trim_start_matches("to-"));
-                let keyless =
-                    step.is("x-dead-letter-exchange", "") && !step.fields.contains_key("x-dead-letter-routing-key");
-                if declares_quorum(step)
-                    && (keyless || step.fields.values().filter_map(|value| value.as_str()).any(to_quorum))
-                {
+                // A dead letter starts without a delivery count.
+                if declares_quorum(step) && self.dead_letters_reach_quorum(step) {
                     omitted.extend(["x-dead-letter-exchange", "x-dead-letter-routing-key"]);
                 }
             }

@@ -47,3 +47,12 @@ fn a_back_off_needs_a_minimum_that_is_not_above_its_maximum() {
     let inverted = retrying().int("x-delayed-retry-min", 2).int("x-delayed-retry-max", 1);
     assert!(refusal(&mut wire, inverted).contains("smaller than x-delayed-retry-min"));
 }
+
+#[test]
+fn a_redeclare_with_a_value_of_another_type_names_only_the_values() {
+    let broker = Broker::start();
+    let mut wire = broker.wire();
+    wire.declare_with("q", table().int("x-max-length", 5));
+    let refusal = wire.refusal(declare("q").durable().arguments(&table().string("x-max-length", "many").finish()));
+    assert!(refusal.ends_with("received 'many' but current is '5'"), "{refusal}");
+}

@@ -100,7 +100,10 @@ fn a_transaction_with_a_refused_publish_fails() {
 fn a_quorum_queue_delivers_two_high_priorities_for_each_normal_one() {
     let broker = Broker::start();
     let mut wire = broker.wire();
-    wire.declare_with("q", table().string("x-queue-type", "quorum")).call(confirm_select());
+    wire.declare_with("q", table().string("x-queue-type", "quorum")).store("q", &["a", "b"]).call(get("q").no_ack());
+    // A purge begins the round again.
+    wire.call(purge("q"));
+    wire.call(confirm_select());
     for (tag, priority) in (0..).zip([0, 4, 1, 5, 9, 7, 6, 8]) {
         wire.send_content(publish("", "q"), &property(Property::Priority, [priority]), priority.to_string());
         wire.await_confirms(tag, tag + 1);
