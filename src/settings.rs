@@ -11,13 +11,26 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail};
 use bytesize::ByteSize;
+use ipnet::IpNet;
 pub use sources::{Assignment, from_environment, from_file, from_flags};
-use value::{Value, at_least, between, long_enough};
+use value::{Value, at_least, between, long_enough, safe_url};
+
+use crate::auth::Hashing;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LogFormat {
     Text,
     Json,
+}
+
+/// The part of a client's certificate that names its user.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LoginFrom {
+    DistinguishedName,
+    CommonName,
+    Dns,
+    Email,
+    Uri,
 }
 
 macro_rules! settings {
@@ -62,7 +75,9 @@ settings! {
     bind: IpAddr = Ipv4Addr::LOCALHOST.into();
     data_dir: PathBuf = "./leveret-data".into();
     amqp_port: u16 = 5672;
+    amqps_port: u16 = 5671;
     http_port: u16 = 15672;
+    https_port: u16 = 15671;
     cluster_port: u16 = 25672;
     peers: Vec<String> = Vec::new();
     /// `None` stands for the bind address.
@@ -71,6 +86,26 @@ settings! {
     cluster_secret: Option<String> = None, long_enough(32);
     admin_user: String = "admin".into();
     admin_password: Option<String> = None;
+    password_hashing: Hashing = Hashing::Argon2id;
+    definitions_file: Option<PathBuf> = None;
+    tls_certificate: Option<PathBuf> = None;
+    tls_key: Option<PathBuf> = None;
+    tls_client_ca: Option<PathBuf> = None;
+    tls_require_client_certificate: bool = false;
+    tls_login_from: LoginFrom = LoginFrom::DistinguishedName;
+    /// The balancers that begin each connection with a PROXY header.
+    proxy_from: Vec<IpNet> = Vec::new();
+    jwt_key_file: Option<PathBuf> = None;
+    jwt_secret: Option<String> = None, long_enough(32);
+    jwt_jwks_url: Option<String> = None, safe_url;
+    jwt_jwks_ca: Option<PathBuf> = None;
+    /// Present whenever there are keys.
+    jwt_issuer: Option<String> = None;
+    jwt_audience: String = "rabbitmq".into();
+    /// `None` stands for the audience and a dot.
+    jwt_scope_prefix: Option<String> = None;
+    jwt_scope_claims: Vec<String> = vec!["scope".into()];
+    jwt_user_claims: Vec<String> = vec!["sub".into(), "client_id".into()];
     log_format: LogFormat = LogFormat::Text;
     log_level: tracing::Level = tracing::Level::INFO;
     /// `None` leaves it to the broker, which derives it from the cgroup.
@@ -89,7 +124,7 @@ settings! {
 
 /// Going by the name keeps a new secret out of errors and `Debug` without anyone having to mark it.
 fn is_secret(name: &str) -> bool {
-    name.ends_with("_secret") || name.ends_with("_password")
+    name.ends_with("_secret") || name.ends_with("_password") || name.ends_with("_url")
 }
 
 impl Settings {
@@ -107,6 +142,40 @@ impl Settings {
                 "peers needs a cluster_secret: set LEVERET_CLUSTER_SECRET to the same 32 random characters on every node"
             );
         }
+        let (certificate, client_ca) = (settings.tls_certificate.is_some(), settings.tls_client_ca.is_some());
+        let needs = [
+            (certificate, "tls_certificate", settings.tls_key.is_some(), "tls_key"),
+            (settings.tls_key.is_some(), "tls_key", certificate, "tls_certificate"),
+            (client_ca, "tls_client_ca", certificate, "tls_certificate"),
+            (settings.tls_require_client_certificate, "tls_require_client_certificate", client_ca, "tls_client_ca"),
+            (settings.takes_tokens(), "a key for tokens", settings.jwt_issuer.is_some(), "jwt_issuer"),
+            (
+                settings.jwt_issuer.is_some(),
+                "jwt_issuer",
+                settings.takes_tokens(),
+                "jwt_jwks_url, jwt_key_file or jwt_secret",
+            ),
+        ];
+        if let Some((_, given, _, missing)) = needs.into_iter().find(|(given, _, present, _)| *given && !present) {
+            bail!("{given} needs {missing}");
+        }
         Ok(settings)
+    }
+
+    /// The ports that the node listens on, by RabbitMQ's names for their protocols. Port 0 turns one off.
+    pub fn listeners(&self) -> impl Iterator<Item = (&'static str, u16)> + use<> {
+        let tls = self.tls_certificate.is_some();
+        let all = [
+            ("amqp", self.amqp_port, true),
+            ("amqp/ssl", self.amqps_port, tls),
+            ("clustering", self.cluster_port, self.cluster_secret.is_some()),
+            ("http", self.http_port, true),
+            ("https", self.https_port, tls),
+        ];
+        all.into_iter().filter(|(_, port, on)| *on && *port != 0).map(|(protocol, port, _)| (protocol, port))
+    }
+
+    pub fn takes_tokens(&self) -> bool {
+        self.jwt_key_file.is_some() || self.jwt_secret.is_some() || self.jwt_jwks_url.is_some()
     }
 }

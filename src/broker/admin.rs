@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::Broker;
+use super::{Broker, Churn, Principal};
 use crate::error::{Error, Result, refusal, refuse};
 use crate::queue::Status;
 use crate::shard::protocol::{Answer, Call};
-use crate::topology::{Command, QueueDef};
+use crate::topology::{Command, QueueDeclaration, QueueDef};
 
 /// The error for an answer that is not the one hoped for.
 pub(super) fn refused(answer: &Answer, queue: &QueueDef) -> Error {
@@ -23,11 +23,14 @@ impl Broker {
         if self.topology.would_change(&command)? { self.topology.change(command).await } else { Ok(()) }
     }
 
-    pub async fn queue_status(&self, queue: &QueueDef) -> Result<Status> {
-        match self.link(queue.target.shard).call(Call::Status(queue.target.queue)).await {
-            Answer::Status(status) => Ok(status),
-            other => Err(refused(&other, queue)),
-        }
+    /// Checks that a client may declare a queue, and applies the vhost's default type.
+    pub fn prepare_declaration(&self, principal: &Principal, mut queue: QueueDeclaration) -> Result<Command> {
+        let topology = self.topology.current();
+        topology.vhost(&queue.vhost)?.give_type(&mut queue);
+        let command = Command::DeclareQueue(queue);
+        principal.check_command(&topology, &command)?;
+        self.count_churn(Churn::QueueDeclared, 1);
+        Ok(command)
     }
 
     pub async fn purge_queue(&self, queue: &QueueDef) -> Result<u64> {

@@ -28,6 +28,10 @@ impl Alarms {
         [Alarm::CutOff, Alarm::LowDisk].into_iter().find(|alarm| raised & *alarm as u8 != 0)
     }
 
+    pub fn is_raised(&self, alarm: Alarm) -> bool {
+        self.0.load(Relaxed) & alarm as u8 != 0
+    }
+
     /// Returns whether that changed anything.
     pub fn set(&self, alarm: Alarm, raised: bool) -> bool {
         let before =

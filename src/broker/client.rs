@@ -6,16 +6,20 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
 
+use super::clients::{Entry, Traffic};
 use super::fence::Fence;
 use super::outbox::Outbox;
+use super::reports::ChannelReport;
 use super::session::{Router, Session, State};
-use super::{Alarm, Broker};
+use super::{Alarm, Broker, Principal};
 use crate::error::{Error, Result, refusal};
 use crate::ids::{ClientId, ConsumerId, Incarnation, Name, SessionId, ShardId};
-use crate::mailbox::Mailbox;
 use crate::message::Chunk;
 use crate::queue::{Delivery, Flow, Notice, Status};
 use crate::shard::protocol::{Answer, Epoch};
@@ -38,6 +42,11 @@ pub(super) enum Happening {
     Reincarnated(Incarnation),
     Completed(SessionId, Result<Completion>),
     Told(Output),
+    RightsChanged,
+    LoginRenewed(Principal),
+    /// The user's limit has room for the channel, which is now counted.
+    Opened(SessionId),
+    Inspected(oneshot::Sender<Vec<ChannelReport>>),
 }
 
 impl Event {
@@ -53,6 +62,8 @@ pub(super) enum Purpose {
     /// The operation that the session is waiting for.
     Session(SessionId),
     Resubscribe(ConsumerId),
+    /// The consumer may no longer read its queue.
+    Revoke(ConsumerId),
 }
 
 /// What the front end must tell the client.
@@ -81,6 +92,7 @@ pub enum Output {
     Blocked(Alarm),
     /// An alarm is over.
     Unblocked,
+    LoginRenewed,
 }
 
 /// The result of an operation. A session runs one at a time.
@@ -95,7 +107,7 @@ pub enum Completion {
 
 /// What the sessions of a connection share.
 pub(super) struct Shared {
-    pub user: Name,
+    pub principal: Principal,
     pub vhost: Name,
     pub outbox: Outbox,
     /// Like the outbox's batch, it lasts for one turn.
@@ -121,19 +133,16 @@ pub struct Client {
     shared: Shared,
     sessions: HashMap<SessionId, Box<State>>,
     fence: Fence,
+    /// These tasks wait for the token to expire, and check the next secret. Dropping one ends it.
+    expiry: Option<JoinSet<()>>,
+    renewal: Option<JoinSet<()>>,
 }
 
 impl Client {
-    pub(super) fn new(
-        broker: Arc<Broker>,
-        id: ClientId,
-        user: Name,
-        vhost: Name,
-        mailbox: Arc<Mailbox<Event>>,
-    ) -> Self {
-        let outbox = Outbox::new(broker, id, mailbox);
+    pub(super) fn new(broker: Arc<Broker>, principal: Principal, entry: Arc<Entry>) -> Self {
+        let (vhost, outbox) = (entry.vhost.clone(), Outbox::new(broker, entry));
         let shared = Shared {
-            user,
+            principal,
             vhost,
             outbox,
             router: None,
@@ -143,7 +152,44 @@ impl Client {
             has_claims: false,
             unsent: Vec::new(),
         };
-        Self { shared, sessions: HashMap::default(), fence: Fence::default() }
+        let mut client =
+            Self { shared, sessions: HashMap::default(), fence: Fence::default(), expiry: None, renewal: None };
+        client.await_expiry();
+        client
+    }
+
+    fn await_expiry(&mut self) {
+        let Some(expires) = self.shared.principal.token.as_ref().map(|token| token.expires) else { return };
+        let mailbox = self.shared.outbox.mailbox.clone();
+        self.expiry.insert(JoinSet::new()).spawn(async move {
+            // In steps, since the wall clock may be set meanwhile.
+            while let Ok(left) = expires.duration_since(SystemTime::now()) {
+                tokio::time::sleep(left.min(Duration::from_secs(60))).await;
+            }
+            mailbox.post(Event::close(refusal!(ConnectionForced, "credential expired")));
+        });
+    }
+
+    /// Goes on under a new token or password. It ends with [`Output::LoginRenewed`], or the connection is closed.
+    pub fn renew_login(&mut self, secret: Vec<u8>) {
+        let (broker, old, entry) =
+            (self.broker().clone(), self.shared.principal.clone(), self.shared.outbox.entry.clone());
+        self.renewal.insert(JoinSet::new()).spawn(async move {
+            if let Some(contact) = &entry.contact {
+                let renewed = broker.renew_login(&old, &secret, contact).await;
+                entry.mailbox.post(renewed.map_or_else(Event::close, |new| Event(Happening::LoginRenewed(new))));
+            }
+        });
+    }
+
+    /// Says how many bytes the socket has brought or taken.
+    #[inline]
+    pub fn count(&mut self, direction: Traffic, bytes: usize) {
+        self.shared.outbox.count(direction, bytes as u64);
+    }
+
+    fn each_session(&mut self, mut visit: impl FnMut(Session<'_>)) {
+        self.sessions.iter_mut().for_each(|(&id, state)| visit(Session { id, state, shared: &mut self.shared }));
     }
 
     #[inline]
@@ -190,7 +236,7 @@ impl Client {
                 }
             }
             Happening::Answer(Purpose::Resubscribe(_), Answer::Done | Answer::Unavailable) => {}
-            Happening::Answer(Purpose::Resubscribe(consumer), _) => {
+            Happening::Answer(Purpose::Resubscribe(consumer) | Purpose::Revoke(consumer), _) => {
                 self.receive(Event(Happening::Notice(consumer, 0, Notice::Cancelled)));
             }
             Happening::Notice(consumer, epoch, notice) => {
@@ -198,15 +244,21 @@ impl Client {
                     session.notified(consumer.number, epoch, notice);
                 }
             }
-            Happening::Reattached(shard) => {
-                for (&id, state) in &mut self.sessions {
-                    Session { id, state, shared: &mut self.shared }.reattached(shard);
-                }
+            Happening::Reattached(shard) => self.each_session(|mut session| session.reattached(shard)),
+            Happening::Unreachable { shard, gone } => self.each_session(|mut session| session.unreachable(shard, gone)),
+            Happening::RightsChanged => self.each_session(|mut session| session.revoke_consumers()),
+            Happening::LoginRenewed(principal) => {
+                self.shared.flush();
+                self.shared.principal = principal;
+                self.await_expiry();
+                self.receive(Event(Happening::RightsChanged));
+                self.shared.outputs.push_back(Output::LoginRenewed);
             }
-            Happening::Unreachable { shard, gone } => {
-                for (&id, state) in &mut self.sessions {
-                    Session { id, state, shared: &mut self.shared }.unreachable(shard, gone);
-                }
+            Happening::Opened(id) => self.session(id).opened(),
+            Happening::Inspected(reply) => {
+                let mut reports = Vec::new();
+                self.each_session(|session| reports.push(session.report()));
+                _ = reply.send(reports);
             }
             Happening::Reincarnated(_) if self.shared.has_claims => {
                 self.receive(Event::close(refusal!(

@@ -221,8 +221,13 @@ impl Link {
 
     /// Sends at once, whenever the answer is awaited.
     pub(super) fn call(&self, call: Call) -> impl Future<Output = Answer> + use<> {
+        self.ask(Body::Call(call))
+    }
+
+    /// Like [`Self::call`], for any request that gets an answer.
+    pub(super) fn ask(&self, body: Body) -> impl Future<Output = Answer> + use<> {
         let (sender, receiver) = oneshot::channel();
-        self.send(None, Body::Call(call), Waiter::Task(sender));
+        self.send(None, body, Waiter::Task(sender));
         async { receiver.await.expect("a link answers every call") }
     }
 

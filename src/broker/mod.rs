@@ -2,44 +2,61 @@
 //!
 //! A connection is a [`Client`], and each of its channels a [`Session`].
 
+mod access;
 mod admin;
 mod alarms;
+mod census;
 mod client;
+mod clients;
 mod directives;
+mod errand;
 mod fence;
+mod follow;
 mod forward;
+mod inquiry;
+mod inspect;
 mod link;
+mod login;
 mod outbox;
 mod packer;
+pub mod reports;
 mod session;
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
+pub use access::Principal;
 pub use alarms::Alarm;
 use alarms::Alarms;
+pub use census::Census;
 use client::Happening;
 pub use client::{Client, Completion, Event, Output};
 pub use directives::Directives;
+use clients::Clients;
+pub use clients::{Churn, Contact, Traffic, TrafficReadings};
+pub use inquiry::{Depth, Inquiry, Selection};
+pub use inspect::{Cursor, Moved};
 pub use link::Link;
+pub use login::{Credentials, Origin, Tls};
 pub use session::{Consume, Flags, Session};
 
-use crate::auth::User;
-use crate::error::{Error, Result, refusal, refuse};
-use crate::ids::{ClientId, Incarnation, Name, ShardId};
-use crate::mailbox::Mailbox;
+use crate::auth::{Passwords, TokenKeys};
+use crate::error::{Error, Result, refusal};
+use crate::ids::{Incarnation, Name, ShardId};
 use crate::message::Chunk;
+use crate::meter::Histogram;
 use crate::settings::Settings;
 use crate::topology::{Replica, Stay};
 
 /// How the node's memory limit is divided.
 #[derive(Debug, Clone, Copy)]
 pub struct Budget {
+    pub limit: usize,
     /// RocksDB's buffers and caches.
     pub storage: usize,
     /// Messages that queues keep at hand.
@@ -54,13 +71,14 @@ impl Budget {
     /// Buffers beyond a few hundred MiB gain nothing, so the first two shares stop growing there.
     pub fn of(limit: usize) -> Self {
         let cache = (limit / 8).clamp(4 << 20, 128 << 20);
-        Self { storage: (limit / 3).clamp(16 << 20, 256 << 20), cache, messages: cache + limit / 8, uploads: limit / 8 }
+        Self {
+            limit,
+            storage: (limit / 3).clamp(16 << 20, 256 << 20),
+            cache,
+            messages: cache + limit / 8,
+            uploads: limit / 8,
+        }
     }
-}
-
-struct Registered {
-    vhost: Name,
-    mailbox: Arc<Mailbox<Event>>,
 }
 
 pub struct Broker {
@@ -70,8 +88,14 @@ pub struct Broker {
     pub name: Name,
     stay: watch::Sender<Stay>,
     links: Mutex<HashMap<ShardId, Arc<Link>>>,
-    clients: Mutex<HashMap<u64, Registered>>,
-    last_client: AtomicU64,
+    pub passwords: Passwords,
+    tokens: Option<Arc<TokenKeys>>,
+    /// Of published bodies. Those of one chunk count as its mean, so that a message costs nothing.
+    pub sizes: Histogram<9>,
+    started: Instant,
+    clients: Mutex<Clients>,
+    /// A record of a queue up to this one is no new queue.
+    newest_queue: AtomicU64,
     alarms: Alarms,
     caught_up: AtomicBool,
     stopping: AtomicBool,
@@ -80,8 +104,31 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn new(settings: Settings, budget: Budget, topology: Arc<Replica>, name: Name, stay: Stay) -> Arc<Self> {
+    pub fn new(
+        settings: Settings,
+        budget: Budget,
+        topology: Arc<Replica>,
+        name: Name,
+        stay: Stay,
+        tokens: Option<Arc<TokenKeys>>,
+    ) -> Arc<Self> {
         let broker = Arc::new(Self {
+            passwords: Passwords::new(settings.password_hashing),
+            tokens,
+            // RabbitMQ's bounds, which its dashboard names.
+            sizes: Histogram::new([
+                100,
+                1000,
+                10_000,
+                100_000,
+                1_000_000,
+                10_000_000,
+                50_000_000,
+                100_000_000,
+                u64::MAX,
+            ]),
+            started: Instant::now(),
+            newest_queue: topology.current().newest_queue().0.into(),
             settings,
             budget,
             topology,
@@ -89,7 +136,6 @@ impl Broker {
             stay: watch::Sender::new(stay),
             links: Mutex::default(),
             clients: Mutex::default(),
-            last_client: AtomicU64::new(0),
             alarms: Alarms::default(),
             caught_up: AtomicBool::new(false),
             stopping: AtomicBool::new(false),
@@ -114,7 +160,7 @@ impl Broker {
     /// Goes on as a new incarnation. Clients that held claims are closed, and the others subscribe again.
     pub fn reincarnate(&self, stay: Stay) {
         let (clients, links) = (self.clients.lock(), self.links.lock());
-        clients.values().for_each(|client| client.mailbox.post(Event(Happening::Reincarnated(stay.incarnation))));
+        clients.all().for_each(|client| client.mailbox.post(Event(Happening::Reincarnated(stay.incarnation))));
         links.values().for_each(|link| link.start_over(stay.incarnation));
         self.stay.send_replace(stay);
     }
@@ -138,37 +184,18 @@ impl Broker {
         });
     }
 
-    /// The error is for the log only: a client learns no more than that it was refused.
-    pub fn authenticate(&self, name: &str, password: &[u8], from: IpAddr) -> Result<Arc<User>, &'static str> {
-        let user = self.topology.current().users.get(name).cloned();
-        let user = user.filter(|user| user.password.matches(password)).ok_or("invalid credentials")?;
-        if user.may_log_in_from(from) { Ok(user) } else { Err("this user can only connect via localhost") }
-    }
-
-    pub fn connect(self: &Arc<Self>, user: &User, vhost: &str) -> Result<Client> {
-        // Held throughout, so that whoever closes clients for one of these reasons also finds this one.
-        let mut clients = self.clients.lock();
-        let Ok(vhost) = self.topology.current().vhost(vhost).map(|vhost| vhost.def.name.clone()) else {
-            refuse!(NotAllowed, "vhost {vhost} not found");
-        };
-        if self.is_stopping() {
-            return Err(shutting_down());
-        }
-        if clients.len() >= self.settings.max_connections as usize {
-            refuse!(
-                NotAllowed,
-                "connection refused: node connection limit ({}) is reached",
-                self.settings.max_connections
-            );
-        }
-        let id = ClientId::new(self.incarnation(), self.last_client.fetch_add(1, Relaxed));
-        let mailbox = Arc::<Mailbox<_>>::default();
-        clients.insert(id.counter(), Registered { vhost: vhost.clone(), mailbox: mailbox.clone() });
-        Ok(Client::new(self.clone(), id, user.name.clone(), vhost, mailbox))
-    }
-
     pub fn connections(&self) -> usize {
-        self.clients.lock().len()
+        self.clients.lock().connections()
+    }
+
+    fn uptime_millis(&self) -> u64 {
+        self.started.elapsed().as_millis() as u64
+    }
+
+    pub fn count_churn(&self, counter: Churn, amount: u64) {
+        if amount > 0 {
+            self.clients.lock().churn.add(self.uptime_millis(), counter as usize, amount);
+        }
     }
 
     pub fn set_caught_up(&self) {
@@ -194,14 +221,7 @@ impl Broker {
     /// Closes every client, and takes no new ones.
     pub fn stop(&self) {
         self.stopping.store(true, Relaxed);
-        self.clients.lock().values().for_each(|client| client.mailbox.post(Event::close(shutting_down())));
-    }
-
-    /// Closes the clients of the vhosts that `deleted` picks.
-    pub fn close_vhosts(&self, deleted: impl Fn(&str) -> bool) {
-        for client in self.clients.lock().values().filter(|client| deleted(&client.vhost)) {
-            client.mailbox.post(Event::close(refusal!(ConnectionForced, "vhost '{}' is deleted", client.vhost)));
-        }
+        self.clients.lock().all().for_each(|client| client.mailbox.post(Event::close(shutting_down())));
     }
 
     /// Why nothing may be published now, if that is so. Call [`Self::check_lease`] once a batch before it.
@@ -220,7 +240,7 @@ impl Broker {
         // A publisher that waits for confirms sends nothing more, so it has to be told unasked.
         if self.alarms.set(alarm, raised) && (!raised || alarm == Alarm::CutOff) {
             let news = || Event(Happening::Told(if raised { Output::Blocked(alarm) } else { Output::Unblocked }));
-            clients.values().for_each(|client| client.mailbox.post(news()));
+            clients.all().for_each(|client| client.mailbox.post(news()));
         }
         raised
     }

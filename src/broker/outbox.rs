@@ -7,13 +7,14 @@ use rangemap::RangeSet;
 use smallvec::SmallVec;
 
 use super::client::{Event, Happening, Purpose};
+use super::clients::{Entry, Traffic};
 use super::link::Waiter;
 use super::packer::{Packer, Source};
 use super::{Broker, Link};
 use crate::ids::{ClientId, ConsumerId, SessionId, ShardId};
 use crate::mailbox::Mailbox;
-use crate::queue::Flow;
-use crate::shard::protocol::{Answer, Batch, Body, Call, Command};
+use crate::queue::{Flow, Outcome};
+use crate::shard::protocol::{Answer, Append, Batch, Body, Call, Command};
 use crate::topology::Target;
 
 /// The bytes that a connection may have published but not yet stored. A slow disk slows it through this.
@@ -53,6 +54,9 @@ pub struct Outbox {
     pub broker: Arc<Broker>,
     pub client: ClientId,
     pub mailbox: Arc<Mailbox<Event>>,
+    pub entry: Arc<Entry>,
+    /// What this turn has yet to add to the entry's meter.
+    traffic: [u64; Traffic::COUNT],
     gathered: Option<Box<Gathered>>,
     links: Vec<(ShardId, Arc<Link>)>,
     flights: VecDeque<Flight>,
@@ -62,11 +66,13 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(broker: Arc<Broker>, client: ClientId, mailbox: Arc<Mailbox<Event>>) -> Self {
+    pub fn new(broker: Arc<Broker>, entry: Arc<Entry>) -> Self {
         Self {
             broker,
-            client,
-            mailbox,
+            client: entry.id,
+            mailbox: entry.mailbox.clone(),
+            entry,
+            traffic: [0; Traffic::COUNT],
             gathered: None,
             links: Vec::new(),
             flights: VecDeque::new(),
@@ -130,8 +136,48 @@ impl Outbox {
         shards.len() as u32 + 1
     }
 
+    #[inline]
+    pub fn count(&mut self, counter: Traffic, amount: u64) {
+        self.traffic[counter as usize] += amount;
+    }
+
     pub fn flush(&mut self) {
-        let Some(mut gathered) = self.gathered.take() else { return };
+        if let Some(gathered) = self.gathered.take() {
+            self.send(gathered);
+        }
+        if self.traffic != [0; Traffic::COUNT] {
+            let (now, mut traffic) = (self.broker.uptime_millis(), std::mem::take(&mut self.traffic));
+            // The session acknowledges these itself, in the turn that delivers them.
+            let unasked = traffic[Traffic::DeliverNoAck as usize] + traffic[Traffic::GetNoAck as usize];
+            traffic[Traffic::Ack as usize] = traffic[Traffic::Ack as usize].saturating_sub(unasked);
+            let meter = &mut self.entry.activity.lock().traffic;
+            traffic.into_iter().enumerate().for_each(|(counter, amount)| meter.add(now, counter, amount));
+        }
+    }
+
+    fn count_batches(&mut self, published: u32, batches: &[(ShardId, Batch)]) {
+        let appends = || batches.iter().flat_map(|(_, batch)| &batch.appends);
+        self.count(Traffic::Publish, published.into());
+        self.count(
+            Traffic::Routed,
+            appends().map(|each| u64::from(each.chunk.count()) * each.queues.len() as u64).sum(),
+        );
+        // A message for several shards is in several chunks.
+        let mut unmeasured = published;
+        for Append { chunk, .. } in appends() {
+            let count = chunk.count().min(unmeasured);
+            self.broker.sizes.add(chunk.body_bytes(0..count).into(), count.into());
+            unmeasured -= count;
+        }
+        for (.., command) in batches.iter().flat_map(|(_, batch)| &batch.commands) {
+            if let Command::Settle { ids, outcome: Outcome::Ack, .. } = command {
+                self.count(Traffic::Ack, ids.end - ids.start);
+            }
+        }
+    }
+
+    fn send(&mut self, mut gathered: Box<Gathered>) {
+        let published = gathered.packer.count;
         let sessions = std::mem::take(&mut gathered.sessions);
         let (number, refused, sources) = (self.next_flight, RangeSet::new(), SmallVec::new());
         let mut flight = Flight { number, sessions, refused, sources, bytes: 0, shards: 0 };
@@ -140,6 +186,7 @@ impl Outbox {
             gathered.batch(source.shard).appends.push(append);
             flight.sources.extend((!flight.sessions.is_empty()).then_some(source));
         }
+        self.count_batches(published, &gathered.batches);
         let client = self.client;
         for (shard, mut batch) in gathered.batches {
             let purpose = Purpose::Flight(number, shard);
@@ -202,6 +249,7 @@ impl Outbox {
 impl Drop for Outbox {
     fn drop(&mut self) {
         self.links.iter().for_each(|(_, link)| link.forget(self.client));
-        self.broker.clients.lock().remove(&self.client.counter());
+        let vhost_exists = self.broker.topology.current().vhosts.contains_key(&self.entry.vhost);
+        self.broker.clients.lock().remove(&self.entry, vhost_exists, self.broker.uptime_millis());
     }
 }

@@ -9,6 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
 use super::api::{Api, ApiOptions};
+use super::table::{items, table, text};
 use crate::node::recover::Survivor;
 
 const POLL: Duration = Duration::from_millis(200);
@@ -77,25 +78,6 @@ pub fn run(options: Options) -> Result<()> {
         }
     };
     options.api.report(&text, &json)
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        Value::Null => "-".into(),
-        other => other.to_string(),
-    }
-}
-
-fn table(rows: impl Iterator<Item = Vec<String>>, heading: &[&str]) -> String {
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header(heading).add_rows(rows);
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    table.trim_fmt()
 }
 
 fn describe(status: &Value) -> String {

@@ -1,12 +1,15 @@
 //! A broker's URL, taken apart so that messages can name the broker without its password.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
 pub struct Endpoint {
     /// `host:port`
     pub address: String,
+    /// Without brackets, as a certificate has it.
+    pub host: String,
+    pub is_secure: bool,
     pub user: String,
     pub password: String,
     /// Still percent-encoded, and without a slash at its end.
@@ -14,21 +17,26 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// A URL without a user logs in as `guest`.
-    pub fn parse(text: &str, scheme: &str, default_port: u16) -> Result<Self> {
+    /// A URL without a user logs in as `guest`. An `s` after the scheme asks for TLS.
+    pub fn parse(text: &str, scheme: &str, [plain_port, secure_port]: [u16; 2]) -> Result<Self> {
         let form =
             || format!("the URL must be {scheme}://user:password@host:port, with special characters percent-encoded");
         let url = Url::parse(text).with_context(form)?;
-        ensure!(url.scheme() != format!("{scheme}s"), "TLS is not supported: the URL must start with {scheme}://");
+        let is_secure = url.scheme() == format!("{scheme}s");
         // A stray `/`, `?` or `#` in a password would turn the user into the host.
         let is_plain = !url.path().contains('@') && url.query().is_none() && url.fragment().is_none();
-        let host = url.host_str().filter(|_| url.scheme() == scheme && is_plain).with_context(form)?;
+        let host = url.host_str().filter(|_| (url.scheme() == scheme || is_secure) && is_plain).with_context(form)?;
         let (user, password) = match (url.username(), url.password()) {
             ("", None) => ("guest", "guest"),
             (user, password) => (user, password.unwrap_or_default()),
         };
         Ok(Self {
-            address: format!("{host}:{}", url.port_or_known_default().unwrap_or(default_port)),
+            address: format!(
+                "{host}:{}",
+                url.port_or_known_default().unwrap_or(if is_secure { secure_port } else { plain_port })
+            ),
+            host: host.trim_matches(['[', ']']).into(),
+            is_secure,
             user: decode(user)?,
             password: decode(password)?,
             path: url.path().trim_end_matches('/').into(),
@@ -45,19 +53,19 @@ mod tests {
     use super::*;
 
     fn parts(text: &str) -> Result<[String; 4]> {
-        Endpoint::parse(text, "amqp", 5672).map(|url| [url.address, url.user, url.password, url.path])
+        Endpoint::parse(text, "amqp", [5672, 5671]).map(|url| [url.address, url.user, url.password, url.path])
     }
 
     #[test]
     fn credentials_are_decoded_and_missing_parts_get_defaults() {
         assert_eq!(parts("amqp://me:p%40ss@[::1]:1/%2f").unwrap(), ["[::1]:1", "me", "p@ss", "/%2f"]);
         assert_eq!(parts("amqp://localhost/").unwrap(), ["localhost:5672", "guest", "guest", ""]);
+        assert_eq!(parts("amqps://localhost").unwrap()[0], "localhost:5671");
     }
 
     #[test]
     fn a_bad_url_is_refused_without_showing_its_password() {
-        for text in ["me:hunter2@localhost", "amqps://me:hunter2@localhost", "amqp://me:1/hunter2@localhost", "hunter2"]
-        {
+        for text in ["me:hunter2@localhost", "ftp://me:hunter2@localhost", "amqp://me:1/hunter2@localhost", "hunter2"] {
             assert!(!format!("{:#}", parts(text).unwrap_err()).contains("hunter2"));
         }
     }

@@ -10,6 +10,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::auth::AUDIT;
 use crate::settings::{self, LogFormat, Settings};
 
 #[derive(clap::Args)]
@@ -52,7 +53,7 @@ fn start_logging(settings: &Settings) {
     let level = settings.log_level;
     // openraft reports routine elections and unreachable peers as warnings and errors.
     let raft_level = if level >= Level::DEBUG { level.into() } else { LevelFilter::OFF };
-    let filter = Targets::new().with_default(level).with_target("openraft", raft_level);
+    let filter = Targets::new().with_default(level).with_target("openraft", raft_level).with_target(AUDIT, Level::INFO);
     let output = tracing_subscriber::fmt::layer().with_writer(io::stderr);
     let output = match settings.log_format {
         LogFormat::Json => output.json().flatten_event(true).boxed(),

@@ -42,6 +42,7 @@ use crate::journal::Group;
 pub trait Host: Send + Sync {
     fn has_removed(&self, node: NodeId) -> bool;
     fn member(self: Arc<Self>, from: NodeId, call: Frame) -> BoxFuture<'static, Result<Frame, Status>>;
+    fn inquire(self: Arc<Self>, inquiry: Frame) -> BoxFuture<'static, Result<Frame, Status>>;
     fn link(&self, shard: GroupId, from: Incarnation, requests: Frames) -> Result<BoxStream<'static, Frame>, Status>;
 }
 

@@ -144,6 +144,16 @@ impl Cluster {
         })
     }
 
+    /// Calls [`super::Host::inquire`] on a node, which may be this one. An answer may be long, and so keeps clear
+    /// of heartbeats and messages.
+    pub async fn inquire<T: DeserializeOwned>(&self, to: NodeId, inquiry: &impl Serialize) -> Result<T, Status> {
+        let request = self.request(to, GroupId::TOPOLOGY, encode(inquiry));
+        decode(&match self.host.get().filter(|_| to == self.node) {
+            Some(host) => host.clone().inquire(request.into_inner()).await?,
+            None => self.peer(to)?.snapshots.clone().inquire(request).await?.into_inner(),
+        })
+    }
+
     /// Calls [`super::Host::link`] on another node.
     pub async fn link(
         &self,

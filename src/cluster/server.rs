@@ -152,6 +152,10 @@ impl cluster_server::Cluster for Service {
         self.0.host().clone().member(envelope.from, frame).await.map(Response::new)
     }
 
+    async fn inquire(&self, request: Request<Frame>) -> Answer<Frame> {
+        self.0.host().clone().inquire(self.open(request)?.1).await.map(Response::new)
+    }
+
     async fn link(&self, request: Request<Streaming<Frame>>) -> Answer<Answers> {
         let (envelope, requests) = self.open(request)?;
         answers(self.0.host().link(GroupId(envelope.group), Incarnation(envelope.incarnation), frames(requests))?)

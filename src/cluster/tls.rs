@@ -42,7 +42,7 @@ impl Credentials {
 
         let mut roots = RootCertStore::empty();
         roots.add(authority.der().clone())?;
-        let provider = Arc::new(tokio_rustls::rustls::crypto::aws_lc_rs::default_provider());
+        let provider = crate::tls::provider();
         let mut server = ServerConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build()?)

@@ -2,5 +2,5 @@
 
 pub mod amqp091;
 pub mod http;
-pub mod listener;
 mod output;
+pub mod transport;

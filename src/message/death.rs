@@ -49,6 +49,24 @@ pub fn cycle(headers: TableRef<'_>) -> impl Iterator<Item = &str> {
         .map(|entry| text(entry, "queue"))
 }
 
+/// The queue that a dead letter last died in, and how it had got there.
+pub struct Origin<'a> {
+    pub queue: &'a str,
+    pub exchange: &'a str,
+    pub routing_key: &'a str,
+}
+
+impl<'a> Origin<'a> {
+    pub fn of(message: &Message<'a>) -> Option<Self> {
+        let entry = history(message.read_properties().headers).next()?;
+        let key = entry.get("routing-keys").and_then(|keys| keys.as_array()?.next()?.as_str());
+        // A client may have written the history.
+        let short = |name: &'a str| Some(name).filter(|name| name.len() <= 255);
+        let (exchange, routing_key) = (short(text(entry, "exchange"))?, short(key.unwrap_or_default())?);
+        Some(Self { queue: entry.get("queue")?.as_str()?, exchange, routing_key })
+    }
+}
+
 impl Death<'_> {
     /// The properties of the dead letter: with this death recorded, and without `expiration`.
     pub fn record(&self, message: &Message<'_>) -> Vec<u8> {

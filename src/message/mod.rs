@@ -2,12 +2,13 @@
 
 mod chunk;
 mod death;
+pub mod json;
 mod properties;
 mod table;
 mod wire;
 
 pub use chunk::{Chunk, ChunkBuilder, ChunkId};
-pub use death::{Death, Reason, cycle};
+pub use death::{Death, Origin, Reason, cycle};
 pub use properties::{Properties, Property};
 pub use table::{Field, Table, TableBuilder, TableRef};
 pub use wire::{Malformed, Reader, put_long, put_short};

@@ -39,7 +39,7 @@ pub struct Properties<'a> {
 
 /// Visits the place and the value, without any length prefix, of each property that is present.
 #[inline]
-fn walk<'a>(encoded: &'a [u8], mut visit: impl FnMut(u32, &'a [u8])) -> Result<(), Malformed> {
+pub(super) fn walk<'a>(encoded: &'a [u8], mut visit: impl FnMut(u32, &'a [u8])) -> Result<(), Malformed> {
     let mut reader = Reader(encoded);
     let mut flags = reader.u16()?;
     if flags & 0b11 != 0 {
@@ -91,20 +91,24 @@ impl<'a> Properties<'a> {
         for &(property, value) in changes {
             values[property as usize] = value;
         }
-        let (mut out, mut flags) = (Vec::with_capacity(encoded.len() + 64), 0u16);
-        out.extend_from_slice(&[0, 0]);
-        for (place, value) in (0..).zip(values) {
-            let Some(value) = value else { continue };
-            flags |= 0x8000 >> place;
-            match place {
-                HEADERS => put_long(&mut out, value),
-                DELIVERY_MODE | PRIORITY | TIMESTAMP => out.extend_from_slice(value),
-                _ => put_short(&mut out, value),
-            }
-        }
-        out[..2].copy_from_slice(&flags.to_be_bytes());
-        Ok(out)
+        Ok(assemble(values, encoded.len() + 64))
     }
+}
+
+pub(super) fn assemble(values: [Option<&[u8]>; COUNT], capacity: usize) -> Vec<u8> {
+    let (mut out, mut flags) = (Vec::with_capacity(capacity), 0u16);
+    out.extend_from_slice(&[0, 0]);
+    for (place, value) in (0..).zip(values) {
+        let Some(value) = value else { continue };
+        flags |= 0x8000 >> place;
+        match place {
+            HEADERS => put_long(&mut out, value),
+            DELIVERY_MODE | PRIORITY | TIMESTAMP => out.extend_from_slice(value),
+            _ => put_short(&mut out, value),
+        }
+    }
+    out[..2].copy_from_slice(&flags.to_be_bytes());
+    out
 }
 
 #[cfg(test)]

@@ -57,6 +57,14 @@ impl Host for Node {
         .boxed()
     }
 
+    fn inquire(self: Arc<Self>, inquiry: Frame) -> BoxFuture<'static, Result<Frame, Status>> {
+        async move {
+            let broker = self.broker.get().ok_or_else(|| Status::unavailable("the node is starting"))?;
+            Ok(broker.answer(decode(&inquiry)?).await)
+        }
+        .boxed()
+    }
+
     fn link(&self, shard: GroupId, from: Incarnation, requests: Frames) -> Result<BoxStream<'static, Frame>, Status> {
         self.accept_link(shard, from, requests)
     }

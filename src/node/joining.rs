@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Node;
 use super::host::{Call, Joined};
-use crate::auth::{GUEST, User};
+use crate::auth::{PasswordHash, User};
 use crate::broker::Broker;
 use crate::cluster::{Cluster, Credentials, Greeting};
 use crate::error::Code;
@@ -123,11 +123,10 @@ impl Node {
     async fn found(&self, nodes: u32) -> anyhow::Result<()> {
         let (node, settings) = (self.cluster.node, &self.settings);
         self.topology.group.found([node].into()).await?;
-        let (name, password) =
-            settings.admin_password.as_ref().map_or((GUEST, GUEST), |password| (&settings.admin_user, password));
-        self.topology
-            .propose(&Command::Membership(Membership::Found { user: User::administrator(name, password), nodes }))
-            .await?;
+        let hash = |password: &String| PasswordHash::new(settings.password_hashing, password.as_bytes());
+        let hash = settings.admin_password.as_ref().map(hash);
+        let user = hash.map_or_else(User::guest, |hash| User::administrator(&settings.admin_user, hash));
+        self.topology.propose(&Command::Membership(Membership::Found { user, nodes })).await?;
         // Only now do peers see a cluster to join.
         if self.cluster.id() == 0 {
             self.adopt_cluster(rand::random_range(1..1 << 53))?;
@@ -190,18 +189,7 @@ impl Node {
             }
             sleep(POLL).await;
         }
-        if let Some(password) = &self.settings.admin_password {
-            let user = User::administrator(&self.settings.admin_user, password);
-            if !self
-                .topology
-                .current()
-                .users
-                .get(&user.name)
-                .is_some_and(|known| known.password.matches(password.as_bytes()))
-            {
-                self.topology.propose(&Command::PutUser(user)).await?;
-            }
-        }
+        broker.ensure_administrator().await?;
         broker.check_lease();
         Ok(())
     }

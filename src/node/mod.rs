@@ -20,9 +20,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use crate::auth::TokenKeys;
 use crate::broker::{Broker, Budget};
 use crate::cluster::Cluster;
-use crate::frontend::listener::Port;
+use crate::definitions;
+use crate::frontend::transport::{Port, Ports, Transport};
 use crate::frontend::{amqp091, http};
 use crate::ids::Name;
 use crate::settings::Settings;
@@ -67,14 +69,17 @@ async fn run(settings: Settings) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let directory = Directory::open(&settings.data_dir)?;
     let (sockets, address) = (resources::spare_file_descriptors(), |port| SocketAddr::new(settings.bind, port));
-    let amqp = Port::bind("AMQP", address(settings.amqp_port))?;
+    let (transport, tokens) = (Transport::new(&settings)?, TokenKeys::new(&settings)?);
+    let amqp = transport.bind(&settings, ["amqp", "amqp/ssl"])?;
     let peers = settings
         .cluster_secret
         .as_ref()
         .map(|_| Port::bind("the cluster", address(settings.cluster_port)))
         .transpose()?;
     let started = http::Started::default();
-    tokio::spawn(http::serve(Port::bind("HTTP", address(settings.http_port))?.listen(sockets / 16)?, started.clone()));
+    let routes = http::routes(started.clone());
+    let converse = move |arrival| http::converse(arrival, routes.clone());
+    tokio::spawn(transport.bind(&settings, ["http", "https"])?.serve(sockets / 16, converse)?);
 
     let mut signalled = async || {
         tokio::select! {
@@ -95,7 +100,7 @@ async fn run(settings: Settings) -> anyhow::Result<()> {
     let mut removed = node.removed.subscribe();
     let serving = async {
         tokio::select! {
-            failed = node.serve(amqp, sockets - sockets / 16) => return failed,
+            failed = node.serve(amqp, sockets - sockets / 16, tokens) => return failed,
             _ = removed.wait_for(|removed| *removed) => {}
         }
         node.retire().await
@@ -143,18 +148,23 @@ impl Node {
             removed: watch::Sender::default(),
         });
         node.learn_addresses();
-        node.cluster.serve(node.clone(), port.map(Port::listen_raw).transpose()?);
+        node.cluster.serve(node.clone(), port.map(Port::listen).transpose()?);
         tokio::spawn(node.clone().follow_topology(news));
         Ok(node)
     }
 
     /// Returns only if it fails. Dropping it closes the listener.
-    async fn serve(self: &Arc<Self>, amqp: Port, sockets: usize) -> anyhow::Result<()> {
+    async fn serve(
+        self: &Arc<Self>,
+        amqp: Ports,
+        sockets: usize,
+        tokens: Option<Arc<TokenKeys>>,
+    ) -> anyhow::Result<()> {
         tokio::spawn(self.clone().tend(self.topology.group.clone()));
         let serve = async {
             let stay = self.enter_cluster().await?;
             let broker =
-                Broker::new(self.settings.clone(), self.budget, self.topology.clone(), self.name.clone(), stay);
+                Broker::new(self.settings.clone(), self.budget, self.topology.clone(), self.name.clone(), stay, tokens);
             _ = self.broker.set(broker.clone());
             self.shards.replanned.send_replace(());
             resources::watch_disk(self.storage.clone(), broker.clone());
@@ -162,16 +172,22 @@ impl Node {
             tokio::spawn(self.clone().keep_links(broker.clone()));
             self.await_serving(&broker).await?;
 
-            let (settings, listener) = (&self.settings, amqp.listen(sockets)?);
-            let [amqp, http] =
-                [settings.amqp_port, settings.http_port].map(|port| SocketAddr::new(settings.bind, port));
-            tracing::info!("{} serves AMQP on {amqp} and HTTP on {http}", self.name);
+            if let Some(path) = &self.settings.definitions_file {
+                definitions::import_file(&broker, path).await?;
+            }
+
+            let shared = broker.clone();
+            let listener = amqp.serve(sockets, move |arrival| amqp091::converse(arrival, shared.clone()))?;
+            let describe =
+                |(name, port): (&str, u16)| format!("{name} on {}", SocketAddr::new(self.settings.bind, port));
+            let listeners: Vec<_> = self.settings.listeners().map(describe).collect();
+            tracing::info!("{} serves {}", self.name, listeners.join(", "));
             self.cluster.set_willing(true);
             let ready = async {
                 self.await_caught_up().await;
                 broker.set_caught_up();
             };
-            tokio::join!(ready, amqp091::serve(listener, broker.clone()));
+            tokio::join!(ready, listener);
             Ok(())
         };
         tokio::try_join!(serve, self.host_shards()).map(drop)

@@ -37,7 +37,7 @@ pub fn watch_disk(storage: Arc<Storage>, broker: Arc<Broker>) {
     let mut low = false;
     let mut look = move || {
         let limit = broker.settings.disk_free_limit;
-        let free = rustix::fs::statvfs(storage.path()).map_or(0, |disk| disk.f_bavail * disk.f_frsize);
+        let free = crate::machine::disk_free(storage.path());
         if std::mem::replace(&mut low, free < limit.0) != low {
             match low {
                 true => tracing::warn!("blocking publishers: {} of disk is free, below {limit}", ByteSize(free)),

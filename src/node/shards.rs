@@ -131,8 +131,7 @@ impl Node {
             let replanned = match &applied {
                 Applied::Changes(changes) => self.pass_on(changes),
                 Applied::Loaded => {
-                    let topology = self.topology.current();
-                    self.close_vhosts(|vhost| !topology.vhosts.contains_key(vhost));
+                    self.broker.get().inspect(|broker| broker.follow_load());
                     self.shards.leaders().iter().for_each(Handle::reconcile);
                     true
                 }
@@ -153,11 +152,11 @@ impl Node {
     /// Returns whether nodes or shards have changed.
     fn pass_on(&self, changes: &[Change]) -> bool {
         let mut replanned = false;
-        // In reverse, so that the clients of a deleted vhost hear of that, and not of each queue.
+        // First, so that the clients of a deleted vhost hear of that, and not of each queue.
+        self.broker.get().inspect(|broker| broker.follow(changes));
         for change @ (Change::Put(record) | Change::Remove(record)) in changes.iter().rev() {
             match (change, record) {
                 (Change::Remove(_), Record::Vhost(vhost)) => {
-                    self.close_vhosts(|name| *name == *vhost.name);
                     self.shards.leaders().iter().for_each(|handle| handle.queue_changed(QueueId::delays(vhost.id)));
                 }
                 (_, Record::Queue(queue)) => {
@@ -173,11 +172,5 @@ impl Node {
             }
         }
         replanned
-    }
-
-    fn close_vhosts(&self, deleted: impl Fn(&str) -> bool) {
-        if let Some(broker) = self.broker.get() {
-            broker.close_vhosts(deleted);
-        }
     }
 }

@@ -9,7 +9,7 @@ use super::death::Step;
 use super::{Context, Effect, Millis, Overflow, Queue, Tally, lane, parse_expiration, run_at};
 use crate::message::{Chunk, ChunkId, Message, Reason};
 
-/// Who sent a message. Only a client can be told that a queue is full; the others must wait for room.
+/// Who sent a message. Only a client or an operator can be told that a queue is full; the others must wait for room.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Sender {
     #[default]
@@ -19,11 +19,17 @@ pub enum Sender {
     DeadLetter {
         rekeyed: bool,
     },
+    /// It is being moved here, and stays where it is if it is refused.
+    Operator,
 }
 
 impl Sender {
     pub fn is_dead_letter(self) -> bool {
         matches!(self, Self::DeadLetter { .. })
+    }
+
+    fn can_be_refused(self) -> bool {
+        matches!(self, Self::Client | Self::Operator)
     }
 }
 
@@ -92,9 +98,9 @@ impl Room {
 impl Queue {
     /// Appends what the limits allow. With `others_wait`, the queue's waiting room has messages, which go first.
     pub fn publish(&mut self, arrival: Arrival, others_wait: bool, context: &mut Context) -> Admission {
-        // A message that comes back from a retry loop is no duplicate of itself.
-        let deduplicates = self.config.deduplicates && !arrival.sender.is_dead_letter();
-        let patient = arrival.sender != Sender::Client && self.config.overflow == Overflow::RejectPublish;
+        // A message that comes back from a retry loop, or is redriven, is no duplicate of itself.
+        let deduplicates = self.config.deduplicates && matches!(arrival.sender, Sender::Client | Sender::Delay);
+        let patient = !arrival.sender.can_be_refused() && self.config.overflow == Overflow::RejectPublish;
         let mut closed = patient && others_wait;
         if !deduplicates && !closed && self.room(0).fits(&arrival.chunk) {
             return Admission { for_disk: self.append(arrival, context), refused: RangeSet::new() };
@@ -127,14 +133,14 @@ impl Queue {
             context.effects.extend(waiting.map(Effect::Wait));
             return admission;
         }
-        if self.config.overflow == Overflow::RejectPublishDlx {
+        if self.config.overflow == Overflow::RejectPublishDlx && arrival.sender != Sender::Operator {
             let mut step = Step::default();
             for message in surplus.iter().flat_map(|part| arrival.chunk.messages(part.clone())) {
                 self.write_letter(&message, Reason::MaxLength, arrival.sender, arrival.durable, &mut step, context);
             }
             step.finish(context);
         }
-        if arrival.sender == Sender::Client {
+        if arrival.sender.can_be_refused() {
             admission.refused = surplus;
         }
         admission

@@ -134,9 +134,14 @@ impl Config {
                 other => return Err(format!("\"unsupported queue type '{other}'\"")),
             },
             "x-quorum-initial-group-size" => self.one_copy |= positive(count(field)?)? == 1,
-            "x-queue-leader-locator" => {
-                let choices =
-                    [("client-local", true), ("balanced", false), ("random", false), ("least-leaders", false)];
+            "x-queue-leader-locator" | "x-queue-master-locator" => {
+                let choices = [
+                    ("client-local", true),
+                    ("balanced", false),
+                    ("random", false),
+                    ("least-leaders", false),
+                    ("min-masters", false),
+                ];
                 self.client_local = one_of(field, &choices, "invalid_queue_locator_arg")?;
             }
             "x-single-active-consumer" => self.single_active_consumer = flag(field)?,

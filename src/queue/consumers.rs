@@ -217,6 +217,10 @@ impl Consumers {
         self.update(id, |consumer| (consumer.gate, consumer.unsent_bytes) = (Gate::Closed, 0));
     }
 
+    pub fn active(&self) -> Option<ConsumerId> {
+        self.active
+    }
+
     pub fn has_exclusive(&self) -> bool {
         self.exclusive
     }

@@ -3,6 +3,7 @@
 //! After a restart, every message below the stored mark is flagged. So a durable message goes out only once a
 //! mark beyond it is on disk. The mark runs ahead of the deliveries, and they rarely wait for it.
 
+use std::fmt;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -21,7 +22,7 @@ pub(super) struct LaneRecord {
     pub mark: MessageId,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Lane {
     pub next: MessageId,
     /// Messages below this id have been delivered before.
@@ -45,6 +46,28 @@ pub(super) fn priority_of(id: MessageId) -> u8 {
 
 pub(super) fn first_id(priority: u8) -> MessageId {
     MessageId::from(!priority) << SEQUENCE_BITS
+}
+
+/// An id as people see it: the sequence number, after the priority and a colon unless that is 0.
+pub struct IdText(pub MessageId);
+
+impl fmt::Display for IdText {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let priority = priority_of(self.0);
+        let number = self.0 - first_id(priority);
+        if priority == 0 { write!(f, "{number}") } else { write!(f, "{priority}:{number}") }
+    }
+}
+
+/// Reads an [`IdText`], or two with a hyphen between them, which stand for all from the first to the last.
+pub fn parse_ids(text: &str) -> Option<Range<MessageId>> {
+    let parse = |text: &str| {
+        let (priority, number) = text.split_once(':').unwrap_or(("0", text));
+        let number = number.parse().ok().filter(|number: &u64| *number < (1 << SEQUENCE_BITS) - 1)?;
+        Some(first_id(priority.parse().ok()?) + number)
+    };
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    Some(parse(first)?..parse(last)? + 1).filter(|ids| !ids.is_empty())
 }
 
 impl Lane {

@@ -9,6 +9,7 @@
 mod admission;
 mod arguments;
 mod back_off;
+mod browse;
 mod config;
 mod consumers;
 mod death;
@@ -37,6 +38,7 @@ use smallvec::SmallVec;
 
 pub use admission::{Admission, Arrival, Sender};
 pub use arguments::{ConsumerArguments, MAX_EXPIRY, check_equivalent, parse_expiration};
+pub use browse::{Label, Page, Parcel, Selection, State};
 pub use config::{Config, Overflow, Priorities, QueueType, Retry};
 use consumers::{Claim, Consumers};
 pub use consumers::{Flow, InUse, Subscription, WINDOW_BYTES};
@@ -44,6 +46,7 @@ pub use deduplication::Seen;
 pub use disk::{Disk, VisitDeadline};
 pub use expiry::Deadline;
 use lane::Lane;
+pub use lane::{IdText, parse_ids};
 pub use records::{Change, QueueRecord, Receipt};
 use run::Run;
 pub use run::{Medium, RunRecord};
@@ -233,11 +236,21 @@ impl Queue {
 
     /// Returns whether the messages are bound for the disk.
     fn append(&mut self, arrival: Arrival, context: &mut Context) -> bool {
-        let count = arrival.chunk.count();
-        let tally = Tally::of(&arrival.chunk, 0..count);
         let ttl = self.config.ttl(arrival.expiration);
         // The clock is rounded down, and nothing may expire early.
-        let deadline = ttl.map(|ttl| context.now + ttl + u64::from(ttl > 0));
+        let (_, for_disk) = self.push(arrival, ttl.map(|ttl| context.now + ttl + u64::from(ttl > 0)), context);
+        // At once, so that a consumer that comes later in the same turn does not get what should be gone.
+        if ttl == Some(0) || self.ready_tally.exceeds(self.config.limit()) {
+            self.behind = false;
+            self.dispatch(context);
+        }
+        for_disk
+    }
+
+    /// Returns the ids of the messages, and whether they are bound for the disk.
+    fn push(&mut self, arrival: Arrival, deadline: Option<Millis>, context: &Context) -> (Range<MessageId>, bool) {
+        let count = arrival.chunk.count();
+        let tally = Tally::of(&arrival.chunk, 0..count);
         let ids = self.lane_for(arrival.priority).extend(count);
         self.ready.insert(ids.clone());
         self.ready_tally += tally;
@@ -258,12 +271,7 @@ impl Queue {
         let for_disk = run.medium != Medium::Memory;
         self.unsaved.touch(&mut run);
         self.insert_run(run);
-        // At once, so that a consumer that comes later in the same turn does not get what should be gone.
-        if ttl == Some(0) || self.ready_tally.exceeds(self.config.limit()) {
-            self.behind = false;
-            self.dispatch(context);
-        }
-        for_disk
+        (ids, for_disk)
     }
 
     /// Registers a consumer, which gets nothing before [`Self::open`]. Returns whether that must wait for the
@@ -322,6 +330,11 @@ impl Queue {
     pub fn release(&mut self, consumer: ConsumerId, context: &Context) -> bool {
         self.settle_held(consumer, 0..MessageId::MAX, Outcome::Fail, context);
         self.cancel(consumer)
+    }
+
+    /// The single active consumer.
+    pub fn active_consumer(&self) -> Option<ConsumerId> {
+        self.consumers.active()
     }
 
     /// Everything that is subscribed or holds messages.

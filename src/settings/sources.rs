@@ -20,8 +20,7 @@ pub struct Assignment {
 }
 
 pub fn from_file(path: &Path) -> Result<Vec<Assignment>> {
-    let source = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    from_toml(&source, &path.display().to_string())
+    from_toml(&crate::text::read(path)?, &path.display().to_string())
 }
 
 pub(super) fn from_toml(source: &str, file: &str) -> Result<Vec<Assignment>> {

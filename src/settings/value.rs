@@ -8,7 +8,10 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 
-use super::LogFormat;
+use ipnet::IpNet;
+
+use super::{LogFormat, LoginFrom};
+use crate::auth::Hashing;
 
 pub trait Value: Sized {
     fn parse(text: &str) -> Result<Self, String>;
@@ -33,13 +36,36 @@ parsed! {
     tracing::Level: "error, warn, info, debug or trace",
 }
 
-impl Value for LogFormat {
-    fn parse(text: &str) -> Result<Self, String> {
-        match text.trim().to_lowercase().as_str() {
-            "text" => Ok(Self::Text),
-            "json" => Ok(Self::Json),
-            _ => Err("text or json".into()),
+macro_rules! chosen {
+    ($($type:ty: $expected:literal { $($word:pat => $value:expr),+ })+) => {$(
+        impl Value for $type {
+            fn parse(text: &str) -> Result<Self, String> {
+                match text.trim().to_lowercase().as_str() {
+                    $($word => Ok($value),)+
+                    _ => Err($expected.into()),
+                }
+            }
         }
+    )+};
+}
+
+chosen! {
+    bool: "true or false" { "true" => true, "false" => false }
+    LogFormat: "text or json" { "text" => Self::Text, "json" => Self::Json }
+    Hashing: "argon2id, sha256 or sha512" {
+        "argon2id" => Self::Argon2id, "sha256" => Self::Sha256, "sha512" => Self::Sha512
+    }
+    LoginFrom: "distinguished_name, common_name, dns, email or uri" {
+        "distinguished_name" => Self::DistinguishedName, "common_name" => Self::CommonName,
+        "dns" => Self::Dns, "email" => Self::Email, "uri" => Self::Uri
+    }
+}
+
+impl Value for Vec<IpNet> {
+    fn parse(text: &str) -> Result<Self, String> {
+        let network = |item: &String| item.parse().ok().or_else(|| Some(item.parse::<IpAddr>().ok()?.into()));
+        let networks = Vec::<String>::parse(text)?.iter().map(network).collect::<Option<_>>();
+        networks.ok_or_else(|| "a list of addresses or networks, such as 10.0.0.0/24".into())
     }
 }
 
@@ -87,4 +113,14 @@ pub fn long_enough(least: usize) -> impl Fn(&Option<String>) -> Result<(), Strin
     move |text| {
         require(text.iter().all(|text| text.chars().count() >= least), format!("at least {least} characters long"))
     }
+}
+
+/// Keys that came in the clear over a network could be anybody's.
+pub fn safe_url(text: &Option<String>) -> Result<(), String> {
+    let is_safe = |url: url::Url| {
+        let address = url.host_str().and_then(|host| host.trim_matches(['[', ']']).parse::<IpAddr>().ok());
+        let local = url.host_str() == Some("localhost") || address.is_some_and(|address| address.is_loopback());
+        url.scheme() == "https" || url.scheme() == "http" && local
+    };
+    require(text.iter().all(|text| text.parse().is_ok_and(is_safe)), "an https:// address".into())
 }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::entries::Deferred;
 use super::leader::{Leader, Ticket};
 use super::protocol::{ANY_EPOCH, Reply};
-use super::{Input, store};
+use super::{Input, Passage, store};
 use crate::ids::QueueId;
 use crate::message::{Chunk, ChunkId};
 use crate::queue::{Effect, Medium, MessageId, Millis, Notice};
@@ -49,6 +49,11 @@ impl Leader {
         match effect {
             Effect::Notify(_, notice) if id.is_spool() => self.notify_forwarder(id, notice),
             Effect::Notify(consumer, notice) => {
+                if let (Notice::Deliver(delivery), Some(slot)) = (&notice, self.queues.get_mut(&id)) {
+                    let (now, count) = (self.context.now, delivery.indexes.len() as u64);
+                    slot.passed.add(now, Passage::Deliver as usize, count);
+                    slot.passed.add(now, Passage::Redeliver as usize, if delivery.redelivered { count } else { 0 });
+                }
                 let settled = matches!(&notice, Notice::Deliver(delivery) if delivery.committed);
                 let epoch = if settled { ANY_EPOCH } else { self.claim.load };
                 let (node, reply) = (consumer.client.incarnation(), Reply::Notice(consumer, epoch, notice));
@@ -100,7 +105,7 @@ impl Leader {
     /// Reads on another thread, and reports in pieces so that delivery starts before all is read.
     fn load_chunks(&self, queue: QueueId, wanted: Vec<(MessageId, Medium, ChunkId)>) {
         const PIECE_BYTES: usize = 512 << 10;
-        let (keys, handle) = (self.surroundings.keys.clone(), self.handle.clone());
+        let (reader, handle) = (store::Reader::live(self.surroundings.keys.clone()), self.handle.clone());
         tokio::task::spawn_blocking(move || {
             let (mut piece, mut bytes) = (Vec::new(), 0);
             for (first, medium, id) in wanted {
@@ -108,7 +113,7 @@ impl Leader {
                     handle.0.post(Input::Chunks(queue, std::mem::take(&mut piece)));
                     bytes = 0;
                 }
-                let chunk = store::read_chunk(&keys, medium, id);
+                let chunk = reader.find_chunk(medium, id);
                 bytes += chunk.as_ref().map_or(0, |chunk| Chunk::weight(chunk.size()));
                 piece.push((first, chunk));
             }

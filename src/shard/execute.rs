@@ -2,12 +2,13 @@
 
 use rangemap::RangeSet;
 
+use super::Passage;
 use super::entries::Deferred;
 use super::leader::{Leader, Ticket};
 use super::machine::Heard;
 use super::protocol::{ANY_EPOCH, Answer, Append, Batch, Body, Call, Command, Reply, Request};
 use crate::ids::{ConsumerId, Incarnation, QueueId};
-use crate::queue::{Admission, Arrival, Config, Notice, Status};
+use crate::queue::{Admission, Arrival, Config, Notice, Outcome, Sender, Status};
 
 impl Leader {
     pub fn execute(&mut self, node: Incarnation, request: &Request) {
@@ -20,7 +21,7 @@ impl Leader {
         heard.last = heard.last.max(request.number);
         match &request.body {
             Body::Batch(batch) => self.batch(ticket, batch, repeat),
-            Body::Call(call) => self.call(ticket, *call, repeat),
+            Body::Call(call) => self.call(ticket, call.clone(), repeat),
         }
     }
 
@@ -34,7 +35,7 @@ impl Leader {
     }
 
     /// Keeps an answer for a repeat of its request.
-    fn remember(&mut self, Ticket { node, number }: Ticket, answer: Answer) -> Answer {
+    pub fn remember(&mut self, Ticket { node, number }: Ticket, answer: Answer) -> Answer {
         self.outcomes.insert((node, number), answer.clone(), |(node, number)| {
             for heard in self.position.requests.iter_mut().filter(|heard| heard.node == node) {
                 heard.forgotten = heard.forgotten.max(number);
@@ -97,13 +98,17 @@ impl Leader {
                     // It may have delivered these at once, and crashed before it had stored them.
                     slot.queue.assume_delivered();
                 }
+                let taken = chunk.count() - admission.refused.iter().map(|indexes| indexes.len() as u32).sum::<u32>();
+                slot.passed.add(context.now, Passage::Publish as usize, taken.into());
                 for_disk |= admission.for_disk;
                 refused.extend(admission.refused);
                 if !context.effects.is_empty() {
                     self.dispatch(id);
                 }
-            } else if !id.is_private() && !self.surroundings.topology.current().has_deleted(id) {
-                // The queue is newer than this node's topology.
+            } else if sender == Sender::Operator
+                || !id.is_private() && !self.surroundings.topology.current().has_deleted(id)
+            {
+                // The message can stay where it is, or the queue is newer than this node's topology.
                 refused.insert(0..chunk.count());
             }
         }
@@ -128,6 +133,9 @@ impl Leader {
         };
         match command {
             Command::Settle { ids, epoch, outcome } if [ANY_EPOCH, load].contains(epoch) => {
+                if *outcome == Outcome::Ack {
+                    slot.passed.add(context.now, Passage::Ack as usize, ids.end - ids.start);
+                }
                 slot.queue.settle(consumer, ids.clone(), *outcome, context);
                 return slot.queue.has_changes();
             }
@@ -151,6 +159,7 @@ impl Leader {
                 Some((_, waiting)) => waiting.push(ticket),
                 None => self.sync(ticket),
             },
+            Call::Inspect(inspection) => self.inspect(ticket, *inspection, repeat),
             Call::Declare(id) => match self.queues.get_mut(&id) {
                 Some(slot) if slot.dying => self.answer(ticket, Answer::Dying),
                 slot => {
@@ -164,6 +173,10 @@ impl Leader {
                     true => self.answer_behind_all(ticket, Deferred::Status(id)),
                     false => self.resolve(ticket, Deferred::Status(id)),
                 }
+            }
+            Call::Census(only) => {
+                self.dispatch_touched();
+                self.answer(ticket, Answer::Census(self.census(only.as_deref())));
             }
             Call::Purge(id) => {
                 self.dispatch(id);
@@ -222,7 +235,7 @@ impl Leader {
         }
     }
 
-    fn answer_behind_all(&mut self, ticket: Ticket, answer: Deferred) {
+    pub fn answer_behind_all(&mut self, ticket: Ticket, answer: Deferred) {
         if let Some(answer) = self.entries.defer_behind_all(ticket, answer) {
             self.resolve(ticket, answer);
         }
@@ -253,7 +266,7 @@ impl Leader {
         self.answer(ticket, answer);
     }
 
-    fn answer(&mut self, ticket: Ticket, answer: Answer) {
+    pub fn answer(&mut self, ticket: Ticket, answer: Answer) {
         if let Some(node) = self.nodes.get_mut(&ticket.node) {
             node.replies.push(Reply::Answer(ticket.number, answer));
         }

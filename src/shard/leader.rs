@@ -10,15 +10,17 @@ use tokio::time::{Instant, sleep_until};
 
 use super::effects::wall_clock;
 use super::entries::{Deferred, Entries};
+use super::inspect::Backups;
 use super::machine::{Claim, Position};
 use super::outcomes::Outcomes;
 use super::protocol::{Answer, Reply};
 use super::spool::{FORWARDER, Spooled};
 use super::store::{self, Reader, Store};
-use super::{Handle, Input, Port, Surroundings};
+use super::{Handle, Input, Passage, Port, Surroundings};
 use crate::ids::{ClientId, Incarnation, QueueId};
 use crate::mailbox::let_others_run;
 use crate::message::Chunk;
+use crate::meter::Meter;
 use crate::queue::{Config, Context, Millis, Queue, Subscription};
 use crate::storage::Urgency;
 
@@ -48,6 +50,7 @@ pub struct Slot {
     pub forwarder: Option<mpsc::UnboundedSender<Spooled>>,
     pub dropped: u64,
     pub cyclic: u64,
+    pub passed: Meter<{ Passage::COUNT }>,
     touched: bool,
     pub unsaved: bool,
     awake: bool,
@@ -76,6 +79,7 @@ pub struct Leader {
     /// Deletions of unused queues. They end with this leader, since the next may see the queues used.
     pub expiring: JoinSet<()>,
     pub alarms: BTreeSet<(Millis, QueueId)>,
+    pub backups: Backups,
     pub context: Context,
     pub store: Store,
     pub entries: Entries,
@@ -91,7 +95,7 @@ impl Leader {
     pub async fn load(surroundings: Surroundings, claim: Claim, handle: Handle) -> Self {
         let keys = surroundings.keys.clone();
         keys.storage.written(vec![store::wipe_scratch(&keys)], Urgency::Now).await;
-        let context = Context::new(Box::new(Reader(keys.clone())), surroundings.group.is_some(), claim.load);
+        let context = Context::new(Box::new(Reader::live(keys.clone())), surroundings.group.is_some(), claim.load);
         let read = move || (Position::stored(&keys), store::read_queues(&keys), store::read_outcomes(&keys));
         let read = tokio::task::spawn_blocking(read).await;
         let (position, records, outcomes) = read.expect("reading ends the process rather than panic");
@@ -107,6 +111,7 @@ impl Leader {
             after_burial: Vec::new(),
             expiring: JoinSet::new(),
             alarms: BTreeSet::new(),
+            backups: Backups::default(),
             queues: HashMap::default(),
             nodes: HashMap::default(),
             auto_deletes: HashMap::default(),
@@ -182,8 +187,8 @@ impl Leader {
                 Input::Stored(entry) => self.progress(entry, true),
                 Input::Refused => anyhow::bail!("the log refused an entry"),
                 Input::Chunks(queue, chunks) => self.chunks_loaded(queue, chunks),
-                Input::Forwarded(source, forwarded) => self.forwarded(source, forwarded),
-                Input::Rewind(source, to, kept) => self.rewind(source, to, &kept),
+                Input::Forwarder(report) => self.hear_forwarder(report),
+                Input::CheckBackup(number) => self.check_backup(number),
                 Input::Flush(done) => self.entries.flushes.push(done),
             }
             if self.entries.is_full() {

@@ -3,9 +3,11 @@
 //! Only the leader runs queues. It journals their effects, and the other replicas merely store them, so taking
 //! over is the same as starting: load the queues from disk.
 
+mod census;
 mod effects;
 mod entries;
 mod execute;
+mod inspect;
 mod leader;
 mod lifecycle;
 mod machine;
@@ -17,10 +19,10 @@ mod store;
 
 use std::sync::Arc;
 
-use rangemap::RangeSet;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
+pub use effects::wall_clock;
 pub use machine::ShardMachine;
 use protocol::{Reply, Request};
 pub use salvage::{Messages, replay, salvage};
@@ -33,6 +35,7 @@ use crate::mailbox::Mailbox;
 use crate::message::Chunk;
 use crate::queue::MessageId;
 use crate::topology::Replica;
+pub use census::{Figures, Passage};
 
 /// Takes the replies for one node. It is called on the shard's task, so it must not block.
 pub type Port = Box<dyn FnMut(Vec<Reply>) + Send + Sync>;
@@ -50,8 +53,8 @@ enum Input {
     /// An entry was refused, so memory may be ahead of the log for good.
     Refused,
     Chunks(QueueId, Vec<(MessageId, Option<Chunk>)>),
-    Forwarded(QueueId, Forwarded),
-    Rewind(QueueId, MessageId, RangeSet<MessageId>),
+    Forwarder(spool::Report),
+    CheckBackup(u64),
     Flush(oneshot::Sender<()>),
 }
 

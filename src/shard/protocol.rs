@@ -1,13 +1,15 @@
 //! What a node asks of a shard's leader, and what it hears back. Both directions keep their order.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::ids::{ClientId, ConsumerId, QueueId};
+use super::Figures;
+use crate::ids::{ClientId, ConsumerId, QueueId, VhostId};
 use crate::message::Chunk;
-use crate::queue::{Flow, MessageId, Millis, Notice, Outcome, Sender, Status, Subscription};
+use crate::queue::{Flow, Label, MessageId, Millis, Notice, Outcome, Page, Selection, Sender, Status, Subscription};
 
 /// Names the load of the shard that gave a message its id, or is [`ANY_EPOCH`].
 pub type Epoch = u64;
@@ -71,7 +73,7 @@ pub enum Command {
     Release,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Call {
     /// Answered once all earlier requests are durable, and the queues that this client left to auto-delete are gone.
     Sync(ClientId),
@@ -79,10 +81,40 @@ pub enum Call {
     /// Like `Status`, and counts as a use of the queue for `x-expires`.
     Declare(QueueId),
     Purge(QueueId),
+    /// The figures of these queues, or of all.
+    Census(Option<Arc<[QueueId]>>),
     /// Answered before the first delivery.
     Subscribe(QueueId, ConsumerId, Subscription),
     /// Answered after the last delivery.
     Cancel(QueueId, ConsumerId),
+    Inspect(Box<Inspection>),
+}
+
+/// What operators do with messages. A queue may also be a spool, a waiting room, or a vhost's delayed messages.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Inspection {
+    /// With a holder, the messages are kept from consumers until it is [`Self::Done`].
+    Browse(QueueId, Selection, Option<ConsumerId>),
+    /// Removes messages, and gives back whatever else the holder has. [`Answer::InUse`] asks to try again.
+    Done(QueueId, ConsumerId, Vec<(Range<MessageId>, Epoch)>),
+    /// The first step of the backup with this number: for a moment, no message leaves the shard for another queue.
+    Pause(u64),
+    /// Keeps every queue as it is now for that backup, and ends the pause.
+    Freeze(u64),
+    Read(u64, QueueId, Selection),
+    /// Says that the backup is still running.
+    Keep(u64),
+    Thaw(u64),
+    Restore(QueueId, VhostId, Vec<(Label, Chunk)>),
+}
+
+/// A queue that a backup has frozen.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Frozen {
+    pub queue: QueueId,
+    /// Of a spool.
+    pub vhost: Option<VhostId>,
+    pub messages: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -92,6 +124,9 @@ pub enum Answer {
     Refused(Vec<(u32, Range<u32>)>),
     Status(Status),
     Purged(u64),
+    Census(Vec<(QueueId, Figures)>),
+    Page(Box<Page>, Epoch),
+    Frozen(Vec<Frozen>),
     InUse,
     NoQueue,
     /// The queue has expired, or has lost its last consumer, and the topology is about to delete it.

@@ -10,10 +10,10 @@ use std::sync::Arc;
 use rangemap::{RangeMap, RangeSet};
 use tokio::sync::mpsc;
 
-use super::leader::Leader;
+use super::leader::{Leader, Slot};
 use super::{Handle, Input};
 use crate::ids::{ClientId, ConsumerId, QueueId, VhostId};
-use crate::queue::{Arrival, Config, Delivery, Flow, MessageId, Notice, Outcome, Shards, Status};
+use crate::queue::{Arrival, Config, Context, Delivery, Flow, MessageId, Notice, Outcome, Shards, Status};
 
 /// The one consumer of every spool.
 pub const FORWARDER: ConsumerId = ConsumerId { client: ClientId(0), session: 0, number: 0 };
@@ -53,14 +53,19 @@ pub struct Forwarded {
     pub cyclic: u64,
 }
 
+pub(super) enum Report {
+    Forwarded(QueueId, Forwarded),
+    Rewind(QueueId, MessageId, RangeSet<MessageId>),
+}
+
 impl Spool {
     pub fn report(&self, forwarded: Forwarded) {
-        self.leader.0.post(Input::Forwarded(self.source, forwarded));
+        self.leader.0.post(Input::Forwarder(Report::Forwarded(self.source, forwarded)));
     }
 
     /// Has what is held delivered again, from an id on. All that is not reported yet comes again too, unless `kept`.
     pub async fn rewind(&mut self, to: MessageId, kept: RangeSet<MessageId>) {
-        self.leader.0.post(Input::Rewind(self.source, to, kept));
+        self.leader.0.post(Input::Forwarder(Report::Rewind(self.source, to, kept)));
         while let Some(Spooled::Messages(..)) = self.deliveries.recv().await {}
     }
 }
@@ -79,16 +84,23 @@ impl Leader {
     }
 
     fn keep(&mut self, id: QueueId, vhost: Option<VhostId>, arrival: Arrival) {
+        let size = arrival.chunk.size();
+        if self
+            .open_hidden(id, vhost)
+            .is_some_and(|(slot, context)| slot.queue.publish(arrival, false, context).for_disk)
+        {
+            self.entries.grow(size);
+        }
+    }
+
+    /// Finds a queue, or makes one that needs no definition.
+    pub fn open_hidden(&mut self, id: QueueId, vhost: Option<VhostId>) -> Option<(&mut Slot, &mut Context)> {
         if !self.queues.contains_key(&id) {
             self.create(id, Config::default());
         }
-        let size = arrival.chunk.size();
-        if let Some((slot, context)) = self.touch(id).filter(|(slot, _)| !slot.queue.is_destroyed()) {
-            slot.queue.vhost = vhost;
-            if slot.queue.publish(arrival, false, context).for_disk {
-                self.entries.grow(size);
-            }
-        }
+        let (slot, context) = self.touch(id).filter(|(slot, _)| !slot.queue.is_destroyed())?;
+        slot.queue.vhost = vhost;
+        Some((slot, context))
     }
 
     /// Moves what fits from a queue's waiting room into it. Returns whether more might fit.
@@ -116,13 +128,21 @@ impl Leader {
         _ = forwarder.send(Spooled::Messages(delivery, served));
     }
 
-    pub fn rewind(&mut self, source: QueueId, to: MessageId, kept: &RangeSet<MessageId>) {
+    pub(super) fn hear_forwarder(&mut self, report: Report) {
+        match report {
+            _ if self.backups.is_paused() => self.backups.postponed.push(report),
+            Report::Forwarded(source, forwarded) => self.forwarded(source, forwarded),
+            Report::Rewind(source, to, kept) => self.rewind(source, to, &kept),
+        }
+    }
+
+    fn rewind(&mut self, source: QueueId, to: MessageId, kept: &RangeSet<MessageId>) {
         let Some((slot, context)) = self.touch(source.spool()) else { return };
         slot.queue.rewind(FORWARDER, to, kept, context);
         slot.forwarder.iter().for_each(|forwarder| _ = forwarder.send(Spooled::Rewound));
     }
 
-    pub fn forwarded(&mut self, source: QueueId, Forwarded { ids, held, bytes, dropped, cyclic }: Forwarded) {
+    fn forwarded(&mut self, source: QueueId, Forwarded { ids, held, bytes, dropped, cyclic }: Forwarded) {
         let Some((slot, context)) = self.touch(source.spool()) else { return };
         ids.into_iter().for_each(|ids| match &held {
             Some(served) => slot.queue.pass_over(FORWARDER, ids, served, context),

@@ -22,7 +22,7 @@ use crate::ids::{Incarnation, QueueId};
 use crate::journal::Keyspace;
 use crate::message::{Chunk, ChunkId};
 use crate::queue::{Change, Deadline, Disk, Medium, MessageId, QueueRecord, RunRecord, Seen, VisitDeadline};
-use crate::storage::{self, Family, Key, Op, key, record};
+use crate::storage::{self, Family, Key, Op, View, key, record};
 
 pub(super) fn queue_key(queue: QueueId) -> Key {
     key(&[b"q", &queue.0.to_be_bytes()])
@@ -98,26 +98,41 @@ pub fn wipe_scratch(keys: &Keyspace) -> Op {
     Op::DeleteRange(Family::Scratch, keys.within(&[]), keys.within(&[u8::MAX]))
 }
 
-pub fn read_chunk(keys: &Keyspace, medium: Medium, chunk: ChunkId) -> Option<Chunk> {
-    let family = if medium == Medium::Journal { Family::Chunks } else { Family::Scratch };
-    keys.storage.get(family, &keys.chunk_key(chunk)).map(Chunk::from)
+pub struct Reader {
+    keys: Arc<Keyspace>,
+    view: View,
 }
 
-pub struct Reader(pub Arc<Keyspace>);
-
 impl Reader {
-    fn get(&self, medium: Medium, key: &[u8]) -> Option<Bytes> {
+    pub fn live(keys: Arc<Keyspace>) -> Self {
+        Self { view: keys.storage.view(), keys }
+    }
+
+    /// Reads what is stored now, however that changes later.
+    pub fn frozen(keys: Arc<Keyspace>) -> Self {
+        Self { view: keys.storage.snapshot(), keys }
+    }
+
+    pub fn find_chunk(&self, medium: Medium, chunk: ChunkId) -> Option<Chunk> {
+        let family = if medium == Medium::Journal { Family::Chunks } else { Family::Scratch };
+        self.view.get(family, &self.keys.chunk_key(chunk)).map(Chunk::from)
+    }
+
+    fn locate(&self, medium: Medium, key: &[u8]) -> (Family, Key) {
         match medium {
-            Medium::Journal => self.0.get(key),
-            _ => self.0.storage.get(Family::Scratch, &self.0.within(key)),
+            Medium::Journal => (Family::State, self.keys.state_key(key)),
+            _ => (Family::Scratch, self.keys.within(key)),
         }
     }
 
+    fn get(&self, medium: Medium, key: &[u8]) -> Option<Bytes> {
+        let (family, key) = self.locate(medium, key);
+        self.view.get(family, &key)
+    }
+
     fn scan(&self, medium: Medium, start: &[u8], end: &[u8], visit: impl FnMut(&[u8], &[u8]) -> bool) {
-        match medium {
-            Medium::Journal => self.0.scan(start, end, visit),
-            _ => self.0.storage.view().scan(Family::Scratch, &self.0.within(start), &self.0.within(end), visit),
-        }
+        let ((family, start), (_, end)) = (self.locate(medium, start), self.locate(medium, end));
+        self.view.scan(family, &start, &end, visit);
     }
 }
 
@@ -143,11 +158,11 @@ impl Disk for Reader {
     }
 
     fn chunk(&self, medium: Medium, chunk: ChunkId) -> Chunk {
-        read_chunk(&self.0, medium, chunk).unwrap_or_else(|| storage::fail("read", "a chunk of messages is missing"))
+        self.find_chunk(medium, chunk).unwrap_or_else(|| storage::fail("read", "a chunk of messages is missing"))
     }
 
     fn seen(&self, queue: QueueId, block: u64) -> Vec<Seen> {
-        let block = self.0.get(&seen_key(queue, block));
+        let block = self.get(Medium::Journal, &seen_key(queue, block));
         record::decode(&block.unwrap_or_else(|| storage::fail("read", "deduplication keys are missing")))
     }
 }
@@ -261,7 +276,7 @@ impl Store {
         let share = self.shares.entry((medium, chunk)).or_insert_with(|| {
             // All the runs of a journalled chunk begin in one entry.
             let new = medium == Medium::Journal && change > 0;
-            let stored = if new { None } else { Reader(self.keys.clone()).get(medium, &share_key(chunk)) };
+            let stored = if new { None } else { Reader::live(self.keys.clone()).get(medium, &share_key(chunk)) };
             Share { runs: stored.map_or(0, |bytes| record::decode(&bytes)), entry: 0 }
         });
         if std::mem::replace(&mut share.entry, entry) != entry {

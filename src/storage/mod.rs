@@ -14,6 +14,7 @@ pub mod record;
 mod salvage;
 mod torn_tail;
 mod watchdog;
+pub mod usage;
 mod writer;
 
 use std::fmt::Display;

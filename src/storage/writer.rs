@@ -9,6 +9,7 @@ use parking_lot::{Condvar, Mutex};
 use rocksdb::{DB, WriteBatch, WriteOptions};
 
 use super::mark::Mark;
+use super::usage::SYNCS;
 use super::watchdog::Watchdog;
 use super::{Family, Key, damage};
 
@@ -120,7 +121,7 @@ impl Writer {
             let bytes = (logged.size_in_bytes() + scratch.size_in_bytes()) as u64;
             self.written.fetch_add(bytes, Relaxed);
             watchdog.begin(bytes);
-            let sync = urgency >= Urgency::Sync;
+            let (sync, began) = (urgency >= Urgency::Sync, std::time::Instant::now());
             let mut outcome = match logged.is_empty() {
                 true if sync => db.flush_wal(true),
                 true => Ok(()),
@@ -130,6 +131,7 @@ impl Writer {
                     }
                 }),
             };
+            SYNCS.add(began.elapsed().as_micros() as u64, sync.into());
             if !scratch.is_empty() {
                 outcome = outcome.and_then(|()| db.write_opt(scratch, &unlogged));
             }

@@ -8,28 +8,70 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::records::{Change, Draft, Record};
-use super::{Endpoint, ExchangeDef, Membership, Policy, PolicyKind, QueueDeclaration, Topology, VhostDef};
-use crate::auth::User;
-use crate::error::{Result, refuse};
+use super::{
+    Endpoint, ExchangeDef, Limited, Membership, Parameter, Policy, PolicyKind, QueueDeclaration, Topology, VhostDef,
+};
+use crate::auth::{Permission, TopicPermission, User};
+use crate::blocking::aside;
+use crate::error::{Code, Error, Result, refuse};
 use crate::ids::{ClientId, Name, QueueId};
 use crate::message::Table;
 
 pub(super) const RESERVED_PREFIX: &str = "amq.";
-pub(super) const DEFAULT_VHOST: &str = "/";
+pub const DEFAULT_VHOST: &str = "/";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Command {
     Membership(Membership),
+    /// All take effect, or none. A refusal begins with the label of the one at fault, if that has one.
+    All(Vec<(String, Command)>),
     PutUser(User),
+    DeleteUser(Name),
+    PutPermission(Arc<Permission>),
+    DeletePermission {
+        vhost: Name,
+        user: Name,
+    },
+    PutTopicPermission(Arc<TopicPermission>),
+    DeleteTopicPermissions {
+        vhost: Name,
+        user: Name,
+        exchange: Option<Name>,
+    },
+    SetLimit {
+        subject: Limited,
+        name: Name,
+        value: Option<u64>,
+    },
+    PutParameter(Parameter),
+    DeleteParameter(Name),
     PutVhost(VhostDef),
     DeleteVhost(Name),
     PutPolicy(Arc<Policy>),
-    DeletePolicy { vhost: Name, kind: PolicyKind, name: Name },
+    DeletePolicy {
+        vhost: Name,
+        kind: PolicyKind,
+        name: Name,
+    },
     DeclareExchange(ExchangeDef),
-    DeleteExchange { vhost: Name, name: Name, if_unused: bool },
+    DeleteExchange {
+        vhost: Name,
+        name: Name,
+        if_unused: bool,
+    },
     DeclareQueue(QueueDeclaration),
+    /// Sets these arguments, and removes those that are void.
+    ChangeArguments(QueueId, Table),
     DeleteQueues(Vec<QueueId>),
-    Bind { bound: bool, vhost: Name, source: Name, to: Endpoint, key: Name, arguments: Table, client: ClientId },
+    Bind {
+        bound: bool,
+        vhost: Name,
+        source: Name,
+        to: Endpoint,
+        key: Name,
+        arguments: Table,
+        client: ClientId,
+    },
 }
 
 impl Topology {
@@ -53,22 +95,64 @@ impl Topology {
     /// The topology after a command, and what changed. A refused command changes nothing.
     pub fn after(&self, command: Command) -> Result<(Self, Vec<Change>)> {
         let mut draft = Draft::of(self);
+        aside(command.weight(), || draft.apply(command))?;
+        Ok(draft.finish())
+    }
+}
+
+impl Command {
+    pub fn all(commands: impl IntoIterator<Item = Self>) -> Self {
+        Self::All(commands.into_iter().map(|command| (String::new(), command)).collect())
+    }
+
+    /// For [`aside`]: as many bytes as could be copied in the time that it takes to apply.
+    pub(super) fn weight(&self) -> usize {
+        match self {
+            Self::All(commands) => commands.len() << 14,
+            // These may touch every queue.
+            Self::DeleteVhost(_) | Self::PutPolicy(_) | Self::DeletePolicy { .. } => usize::MAX,
+            _ => 0,
+        }
+    }
+}
+
+impl Draft {
+    fn apply(&mut self, command: Command) -> Result<()> {
         match command {
-            Command::Membership(command) => draft.membership(command)?,
-            Command::PutUser(user) => draft.put(Record::User(user.into())),
-            Command::PutVhost(vhost) => draft.put_vhost(vhost),
-            Command::DeleteVhost(name) => draft.delete_vhost(&name)?,
-            Command::PutPolicy(policy) => draft.put_policy(policy)?,
-            Command::DeletePolicy { vhost, kind, name } => draft.delete_policy(&vhost, kind, &name)?,
-            Command::DeclareExchange(exchange) => draft.declare_exchange(exchange)?,
-            Command::DeleteExchange { vhost, name, if_unused } => draft.delete_exchange(&vhost, &name, if_unused)?,
-            Command::DeclareQueue(queue) => draft.declare_queue(queue)?,
-            Command::DeleteQueues(queues) => queues.into_iter().for_each(|queue| draft.delete_queue(queue)),
+            Command::Membership(command) => self.membership(command)?,
+            Command::All(commands) => {
+                for (label, command) in commands {
+                    self.apply(command).map_err(|error| match label.is_empty() {
+                        true => error,
+                        false => Error { code: Code::PreconditionFailed, text: format!("{label}: {}", error.text) },
+                    })?;
+                }
+            }
+            Command::PutUser(user) => self.put_user(user),
+            Command::DeleteUser(name) => self.delete_user(&name)?,
+            Command::PutPermission(permission) => self.put_permission(permission)?,
+            Command::DeletePermission { vhost, user } => self.delete_permission(&vhost, &user)?,
+            Command::PutTopicPermission(permission) => self.put_topic_permission(permission)?,
+            Command::DeleteTopicPermissions { vhost, user, exchange } => {
+                self.delete_topic_permissions(&vhost, &user, exchange)?;
+            }
+            Command::SetLimit { subject, name, value } => self.set_limit(subject, &name, value)?,
+            Command::PutParameter(parameter) => self.put_parameter(parameter),
+            Command::DeleteParameter(name) => self.remove(Record::Parameter(self.parameter(&name)?.clone())),
+            Command::PutVhost(vhost) => self.put_vhost(vhost),
+            Command::DeleteVhost(name) => self.delete_vhost(&name)?,
+            Command::PutPolicy(policy) => self.put_policy(policy)?,
+            Command::DeletePolicy { vhost, kind, name } => self.delete_policy(&vhost, kind, &name)?,
+            Command::DeclareExchange(exchange) => self.declare_exchange(exchange)?,
+            Command::DeleteExchange { vhost, name, if_unused } => self.delete_exchange(&vhost, &name, if_unused)?,
+            Command::DeclareQueue(queue) => self.check_room_for(&queue).and_then(|()| self.declare_queue(queue))?,
+            Command::ChangeArguments(queue, changes) => self.change_arguments(queue, &changes)?,
+            Command::DeleteQueues(queues) => queues.into_iter().for_each(|queue| self.delete_queue(queue)),
             Command::Bind { bound, vhost, source, to, key, arguments, client } => {
-                draft.bind(bound, (vhost, source), to, key, arguments, client)?;
+                self.bind(bound, (vhost, source), to, key, arguments, client)?;
             }
         }
-        Ok(draft.finish())
+        Ok(())
     }
 }
 

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::VhostLimits;
 use super::policies::{ALTERNATE_EXCHANGE, Effective, configure};
 use crate::error::{Error, refusal};
 use crate::ids::{ClientId, Name, QueueId, ShardId, VhostId};
 use crate::message::Table;
-use crate::queue::{Config, Priorities};
+use crate::queue::{Config, Priorities, QueueType};
 
 /// A kind of thing, its name and its vhost, as RabbitMQ's errors give them.
 pub struct Described<'a>(pub &'static str, pub &'a str, pub &'a str);
@@ -36,6 +37,11 @@ pub struct VhostDef {
     pub name: Name,
     pub description: String,
     pub tags: Vec<String>,
+    /// The type of a queue that is declared without one, and may have this one.
+    pub default_queue_type: QueueType,
+    pub protected_from_deletion: bool,
+    /// Putting a vhost leaves them as they are.
+    pub limits: VhostLimits,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,9 @@
 mod commands;
 mod entities;
 mod exchanges;
+mod limits;
 mod nodes;
+mod parameters;
 mod placement;
 mod policies;
 mod queues;
@@ -14,16 +16,19 @@ mod records;
 mod replica;
 mod routing;
 mod salvage;
+mod users;
 mod vhosts;
 
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 
-pub use commands::Command;
+pub use commands::{Command, DEFAULT_VHOST};
 pub use entities::*;
 pub use exchanges::{Endpoint, refuse_default_exchange};
+pub use limits::{Limited, VhostLimits};
 pub use nodes::{Membership, NodeDef, Removal, Stay};
+pub use parameters::{CLUSTER_NAME, Parameter};
 pub use placement::ShardDef;
 pub use policies::{Effective, Policy, PolicyKind};
 pub use queues::QueueDeclaration;
@@ -31,8 +36,9 @@ pub use records::{Change, Record};
 pub use replica::{Applied, Replica};
 pub use routing::{DecidedBy, Envelope, Exchange, Route};
 pub use salvage::{LOST_AND_FOUND, Rebuilt, Salvage};
+pub use vhosts::QUEUE_TYPE;
 
-use crate::auth::User;
+use crate::auth::{Permission, TopicPermission, User};
 use crate::error::{Result, refusal};
 use crate::ids::{ClientId, Name, NodeId, QueueId, ShardId, VhostId};
 
@@ -43,6 +49,7 @@ pub struct Topology {
     pub vhosts: OrdMap<Name, Vhost>,
     pub queues: OrdMap<QueueId, Arc<QueueDef>>,
     pub users: OrdMap<Name, Arc<User>>,
+    pub parameters: OrdMap<Name, Parameter>,
     pub nodes: OrdMap<NodeId, NodeDef>,
     pub removed: OrdMap<NodeId, Removal>,
     pub shards: OrdMap<ShardId, ShardDef>,
@@ -58,6 +65,10 @@ pub struct Vhost {
     pub def: Arc<VhostDef>,
     pub exchanges: Map<Name, Arc<Exchange>>,
     pub queues: Map<Name, Arc<QueueDef>>,
+    /// By user.
+    pub permissions: OrdMap<Name, Arc<Permission>>,
+    /// By user and exchange.
+    pub topic_permissions: OrdMap<(Name, Name), Arc<TopicPermission>>,
     policies: OrdMap<(PolicyKind, Name), Arc<Policy>>,
     /// The bindings again, by where they lead.
     inbound: OrdSet<(Destination, Option<Arc<Binding>>)>,
@@ -101,8 +112,22 @@ impl Vhost {
         if queue.owner.is_some_and(|owner| owner != client) { Err(queue.locked()) } else { Ok(queue) }
     }
 
-    fn bindings_to(&self, destination: &Destination) -> Vec<Arc<Binding>> {
+    pub fn sorted_queues(&self) -> Vec<&Arc<QueueDef>> {
+        sorted(&self.queues)
+    }
+
+    pub fn sorted_exchanges(&self) -> Vec<&Arc<Exchange>> {
+        sorted(&self.exchanges)
+    }
+
+    pub fn bindings_to(&self, destination: &Destination) -> Vec<Arc<Binding>> {
         let inbound = self.inbound.range((destination.clone(), None)..).take_while(|(to, _)| to == destination);
         inbound.filter_map(|(_, binding)| binding.clone()).collect()
     }
+}
+
+fn sorted<T>(map: &Map<Name, T>) -> Vec<&T> {
+    let mut entries: Vec<_> = map.iter().map(|(name, value)| (&**name, value)).collect();
+    entries.sort_unstable_by_key(|(name, _)| *name);
+    entries.into_iter().map(|(_, value)| value).collect()
 }

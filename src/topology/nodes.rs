@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::commands::DEFAULT_VHOST;
 use super::records::{Draft, Record};
 use super::{Destination, QueueDef, ShardDef, ShardKind, Target, Topology, VhostDef};
-use crate::auth::User;
+use crate::auth::{Permission, User};
 use crate::error::{Result, refusal, refuse};
 use crate::ids::{Incarnation, Name, NodeId, QueueId, ShardId};
 
@@ -130,12 +130,14 @@ impl Draft {
             Membership::Found { .. } if self.is_founded() => {}
             Membership::Found { user, nodes } => {
                 self.count(|counters| counters.founders = nodes);
+                let permission = Permission::full(DEFAULT_VHOST.into(), user.name.clone());
                 self.put(Record::User(user.into()));
                 self.put_vhost(VhostDef {
                     name: DEFAULT_VHOST.into(),
                     description: "Default virtual host".into(),
                     ..VhostDef::default()
                 });
+                self.put(Record::Permission(permission.into()));
             }
             Membership::Join { node, .. } if self.removed.contains_key(&node) => {
                 refuse!(NotFound, "the node has been removed")

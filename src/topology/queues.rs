@@ -1,15 +1,17 @@
 //! Declaring and deleting queues.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::commands::{check_same, check_unreserved};
 use super::policies::{Subject, configure};
 use super::records::{Draft, Record};
-use super::{Described, Destination, QueueDef, ShardKind, Target};
+use super::{Binding, Described, Destination, QueueDef, ShardKind, Target};
 use crate::error::{Result, refuse};
 use crate::ids::{ClientId, Name, QueueId};
-use crate::message::Table;
-use crate::queue::{Config, QueueType};
+use crate::message::{Table, TableBuilder};
+use crate::queue::{Config, QueueType, check_equivalent};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct QueueDeclaration {
@@ -22,6 +24,18 @@ pub struct QueueDeclaration {
     pub auto_delete: bool,
     pub arguments: Table,
     pub client: ClientId,
+}
+
+/// They decide where a queue lives, or who may consume from it.
+const FIXED_ARGUMENTS: [&str; 3] = ["x-queue-type", "x-quorum-initial-group-size", "x-single-active-consumer"];
+
+impl QueueDef {
+    /// The arguments, with some set, and those that are void in `changes` removed.
+    pub fn arguments_with(&self, changes: &Table) -> Table {
+        let changed = HashSet::<_>::from_iter(changes.view().iter().map(|(name, _)| name));
+        let kept = self.arguments.view().iter().filter(|(name, _)| !changed.contains(name));
+        kept.chain(changes.view().iter().filter(|(_, value)| !value.is_void())).collect::<TableBuilder>().finish()
+    }
 }
 
 impl Draft {
@@ -63,6 +77,28 @@ impl Draft {
         self.put(Record::Queue(
             QueueDef { vhost, name, target, durable, auto_delete, owner, arguments, policy }.into(),
         ));
+        Ok(())
+    }
+
+    pub(super) fn change_arguments(&mut self, id: QueueId, changes: &Table) -> Result<()> {
+        let Some(queue) = self.queues.get(&id).cloned() else { refuse!(NotFound, "the queue has been deleted") };
+        let arguments = queue.arguments_with(changes);
+        let priorities = Config::parse(arguments.view(), &queue)?.priorities();
+        for name in FIXED_ARGUMENTS {
+            if check_equivalent(&[name], queue.arguments.view(), arguments.view(), &queue).is_err() {
+                refuse!(PreconditionFailed, "arg '{name}' of {queue} cannot change: move the messages to a new queue");
+            }
+        }
+        // Bindings carry the target, and so the priorities.
+        let target = Target { priorities, ..queue.target };
+        let mut bindings = self.vhosts[&queue.vhost].bindings_to(&Destination::Queue(queue.target));
+        bindings.retain(|_| target != queue.target);
+        bindings.iter().for_each(|binding| self.remove(Record::Binding(binding.clone())));
+        self.put(Record::Queue(QueueDef { target, arguments, ..QueueDef::clone(&queue) }.into()));
+        for binding in bindings {
+            let destination = Destination::Queue(target);
+            self.put(Record::Binding(Binding { destination, ..Binding::clone(&binding) }.into()));
+        }
         Ok(())
     }
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Binding, Counters, Destination, Exchange, ExchangeDef, NodeDef, Policy, QueueDef, Removal, ShardDef, Topology,
-    Vhost, VhostDef,
+    Binding, Counters, Destination, Exchange, ExchangeDef, NodeDef, Parameter, Policy, QueueDef, Removal, ShardDef,
+    Topology, Vhost, VhostDef,
 };
-use crate::auth::User;
+use crate::auth::{Permission, TopicPermission, User};
 use crate::storage::record;
 
 /// A record comes after those that it depends on, in this list and so on disk.
@@ -25,6 +25,9 @@ pub enum Record {
     Queue(Arc<QueueDef>),
     Binding(Arc<Binding>),
     Policy(Arc<Policy>),
+    Permission(Arc<Permission>),
+    TopicPermission(Arc<TopicPermission>),
+    Parameter(Parameter),
 }
 
 #[derive(Debug, Clone)]
@@ -46,6 +49,9 @@ impl Record {
             Self::Queue(queue) => record::encode(&(6u8, queue.target.queue)),
             Self::Binding(binding) => record::encode(&(7u8, binding)),
             Self::Policy(policy) => record::encode(&(8u8, &policy.vhost, policy.kind, &policy.name)),
+            Self::Permission(permission) => record::encode(&(9u8, &permission.vhost, &permission.user)),
+            Self::TopicPermission(topic) => record::encode(&(10u8, &topic.vhost, &topic.user, &topic.exchange)),
+            Self::Parameter(parameter) => record::encode(&(11u8, &parameter.name)),
         }
     }
 }
@@ -68,8 +74,9 @@ impl Topology {
             Record::Shard(shard) => _ = self.shards.insert(shard.id, shard),
             Record::User(user) => _ = self.users.insert(user.name.clone(), user),
             Record::Vhost(def) => {
-                let (exchanges, queues, policies, inbound) = Default::default();
-                let blank = Vhost { def: def.clone(), exchanges, queues, policies, inbound };
+                let (exchanges, queues, permissions, topic_permissions, policies, inbound) = Default::default();
+                let blank =
+                    Vhost { def: def.clone(), exchanges, queues, permissions, topic_permissions, policies, inbound };
                 self.vhosts.entry(def.name.clone()).or_insert(blank).def = def.clone();
             }
             Record::Exchange(def) => {
@@ -93,6 +100,12 @@ impl Topology {
             Record::Policy(policy) => {
                 self.vhost_mut(&policy.vhost).policies.insert((policy.kind, policy.name.clone()), policy.clone());
             }
+            Record::Permission(new) => _ = self.vhost_mut(&new.vhost).permissions.insert(new.user.clone(), new.clone()),
+            Record::TopicPermission(new) => {
+                let key = (new.user.clone(), new.exchange.clone());
+                self.vhost_mut(&new.vhost).topic_permissions.insert(key, new.clone());
+            }
+            Record::Parameter(parameter) => _ = self.parameters.insert(parameter.name.clone(), parameter),
         }
     }
 
@@ -118,6 +131,11 @@ impl Topology {
             Record::Policy(policy) => {
                 _ = self.vhost_mut(&policy.vhost).policies.remove(&(policy.kind, policy.name.clone()))
             }
+            Record::Permission(old) => _ = self.vhost_mut(&old.vhost).permissions.remove(&old.user),
+            Record::TopicPermission(old) => {
+                self.vhost_mut(&old.vhost).topic_permissions.remove(&(old.user.clone(), old.exchange.clone()));
+            }
+            Record::Parameter(parameter) => _ = self.parameters.remove(&parameter.name),
         }
     }
 }

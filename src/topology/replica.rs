@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use super::records::Change;
 use super::{Command, Topology};
+use crate::blocking::aside;
 use crate::cluster::{Cluster, Network};
 use crate::error::{Result, refusal};
 use crate::ids::{GroupId, Incarnation, NodeId};
@@ -203,12 +204,15 @@ impl Machine for TopologyMachine {
     }
 
     fn apply(&mut self, index: u64, proposal: Proposal, keys: &Keyspace, ops: &mut Vec<Op>) -> Bytes {
-        let outcome = self.shared.current.load().after(record::decode(&proposal.payload)).map(|(topology, changes)| {
+        let command: Command = aside(proposal.payload.len(), || record::decode(&proposal.payload));
+        let outcome = aside(command.weight(), || {
+            let (topology, changes) = self.shared.current.load().after(command)?;
             ops.extend(changes.iter().map(|change| match change {
                 Change::Put(record) => keys.put(&record.key(), record::encode(record)),
                 Change::Remove(record) => keys.delete(&record.key()),
             }));
             self.publish(Topology { index, ..topology }, Applied::Changes(changes));
+            Result::<()>::Ok(())
         });
         record::encode(&outcome)
     }

@@ -2,14 +2,39 @@
 
 use super::commands::DEFAULT_VHOST;
 use super::records::{Draft, Record};
-use super::{ExchangeDef, ExchangeKind, VhostDef};
-use crate::error::Result;
+use super::{ExchangeDef, ExchangeKind, QueueDeclaration, Vhost, VhostDef};
+use crate::error::{Result, refuse};
 use crate::ids::VhostId;
+use crate::queue::QueueType;
+
+pub const QUEUE_TYPE: &str = "x-queue-type";
+
+impl Vhost {
+    /// Like [`VhostDef::give_type`], but a classic queue from before the default was set can still be redeclared.
+    pub fn give_type(&self, queue: &mut QueueDeclaration) {
+        if self.queues.get(&queue.name).is_none_or(|known| known.arguments.get(QUEUE_TYPE).is_some()) {
+            self.def.give_type(queue);
+        }
+    }
+}
+
+impl VhostDef {
+    /// Gives a new queue the default type, unless it asks for another or cannot be of this one.
+    pub fn give_type(&self, queue: &mut QueueDeclaration) {
+        let lasting = queue.durable && !queue.exclusive && !queue.auto_delete;
+        if self.default_queue_type != QueueType::Classic && lasting && queue.arguments.get(QUEUE_TYPE).is_none() {
+            let others = queue.arguments.view().without(&[]);
+            queue.arguments = others.string(QUEUE_TYPE, self.default_queue_type.name()).finish();
+        }
+    }
+}
 
 impl Draft {
     pub(super) fn put_vhost(&mut self, mut def: VhostDef) {
-        let id = self.vhosts.get(&def.name).map(|known| known.def.id);
-        def.id = id.unwrap_or_else(|| VhostId(self.count(|counters| counters.queues += 1).queues));
+        (def.id, def.limits) = match self.vhosts.get(&def.name) {
+            Some(known) => (known.def.id, known.def.limits),
+            None => (VhostId(self.count(|counters| counters.queues += 1).queues), def.limits),
+        };
         let (vhost, known) = (def.name.clone(), self.vhosts.get(&def.name).map(|known| *known.def == def));
         if known != Some(true) {
             self.put(Record::Vhost(def.into()));
@@ -38,6 +63,12 @@ impl Draft {
 
     pub(super) fn delete_vhost(&mut self, name: &str) -> Result<()> {
         let vhost = self.vhost(name)?.clone();
+        if vhost.def.protected_from_deletion {
+            refuse!(PreconditionFailed, "vhost '{name}' is protected from deletion");
+        }
+        let permissions = vhost.permissions.values().cloned().map(Record::Permission);
+        let topics = vhost.topic_permissions.values().cloned().map(Record::TopicPermission);
+        permissions.chain(topics).for_each(|record| self.remove(record));
         let bindings = vhost.exchanges.values().flat_map(|exchange| exchange.bindings()).cloned().map(Record::Binding);
         let queues = vhost.queues.values().cloned().map(Record::Queue);
         let exchanges = vhost.exchanges.values().map(|exchange| Record::Exchange(exchange.def.clone()));

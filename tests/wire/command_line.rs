@@ -8,7 +8,7 @@ use crate::support::*;
 
 /// The single line with which a node refuses to start.
 #[track_caller]
-fn complaint(mut node: Node) -> String {
+pub fn complaint(mut node: Node) -> String {
     node.spawn();
     assert!(node.await_exit().code().is_some_and(|code| code != 0));
     assert_eq!(node.log().lines().count(), 1);

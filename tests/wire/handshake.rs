@@ -6,6 +6,15 @@ use leveret::frontend::amqp091::codec::{HEARTBEAT, Long, PROTOCOL_HEADER};
 
 use crate::support::*;
 
+#[test]
+fn a_close_that_is_sent_twice_is_answered_twice_and_the_client_hangs_up_first() {
+    let node = Node::start();
+    let mut wire = node.wire();
+    wire.on(0).send(CLOSE_CONNECTION).expect(ConnectionCloseOk);
+    wire.send(CLOSE_CONNECTION).expect(ConnectionCloseOk);
+    wire.send(CLOSE_CONNECTION).expect(ConnectionCloseOk);
+}
+
 const REFUSED: &str = "403 ACCESS_REFUSED - Login was refused using authentication mechanism PLAIN. \
                        For details see the broker logfile.";
 

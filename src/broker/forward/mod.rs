@@ -9,11 +9,9 @@ use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Broker;
-use super::link::Waiter;
 use crate::ids::ShardId;
 use crate::shard::protocol::{Answer, Append, Batch, Body};
 use crate::shard::{Spool, Spooled};
@@ -81,14 +79,11 @@ impl Broker {
     /// Sends at once, and then again for as long as the shard cannot be reached and the queues exist.
     fn store(self: &Arc<Self>, shard: ShardId, mut appends: Vec<Append>) -> impl Future<Output = ()> + use<> {
         let (topology, link) = (self.topology.clone(), self.link(shard));
-        let send = move |appends: &[Append]| {
-            let (sender, receiver) = oneshot::channel();
-            link.send(None, Body::Batch(Batch { appends: appends.to_vec(), ..Batch::default() }), Waiter::Task(sender));
-            receiver
-        };
+        let send =
+            move |appends: &[Append]| link.ask(Body::Batch(Batch { appends: appends.to_vec(), ..Batch::default() }));
         let mut answer = send(&appends);
         async move {
-            while answer.await != Ok(Answer::Done) {
+            while answer.await != Answer::Done {
                 sleep(MAX_PAUSE).await;
                 let topology = topology.current();
                 appends.retain(|append| append.queues.iter().any(|queue| topology.queues.contains_key(queue)));

@@ -6,8 +6,8 @@ use std::ops::Range;
 use rangemap::RangeSet;
 
 use super::{Mode, Session};
-use crate::broker::Output;
 use crate::broker::outbox::Outbox;
+use crate::broker::{Output, Traffic};
 use crate::error::{Result, refuse};
 use crate::ids::SessionId;
 
@@ -58,6 +58,10 @@ impl Confirms {
         }
     }
 
+    pub fn outstanding(&self) -> u64 {
+        self.published - self.confirmed
+    }
+
     /// Whether any publish since the last call was not stored.
     pub fn take_failure(&mut self) -> bool {
         std::mem::take(&mut self.failed)
@@ -93,6 +97,8 @@ impl Session<'_> {
             }
             let count = last_tag - std::mem::replace(&mut confirms.confirmed, last_tag);
             if let Mode::Confirm = self.state.mode {
+                self.shared.outbox.count(Traffic::Answered, count);
+                self.shared.outbox.count(Traffic::Confirm, if stored { count } else { 0 });
                 self.shared.outputs.push_back(Output::Confirm { session: self.id, tag: last_tag, count, stored });
             }
         }

@@ -2,9 +2,11 @@
 
 use super::unacked::Held;
 use super::{Awaited, Session, generate_name, reply_to};
+use crate::auth::Right;
 use crate::broker::admin::refused;
 use crate::broker::client::Purpose;
-use crate::broker::{Completion, Output};
+use crate::broker::reports::ConsumerReport;
+use crate::broker::{Completion, Output, Traffic};
 use crate::error::{Result, refuse};
 use crate::ids::{Name, ShardId};
 use crate::message::TableRef;
@@ -27,6 +29,8 @@ enum Phase {
     Starting,
     Subscribed,
     Cancelling,
+    /// The broker is cancelling it, since it may no longer read its queue.
+    Revoked,
     /// Kept for as long as it holds messages.
     Ended,
     Getter,
@@ -76,7 +80,8 @@ impl Session<'_> {
         if self.state.tags.contains_key(tag) {
             refuse!(NotAllowed, "attempt to reuse consumer tag '{tag}'");
         }
-        let queue = (queue != reply_to::NAME).then(|| self.queue(self.or_last_queue(queue)?)).transpose()?;
+        let queue =
+            (queue != reply_to::NAME).then(|| self.queue_for(Right::Read, self.or_last_queue(queue)?)).transpose()?;
         let (target, ConsumerArguments { priority, timeout }) = match &queue {
             Some(queue) => (queue.target, ConsumerArguments::parse(arguments, queue)?),
             None => (self.open_reply_address(no_ack)?, ConsumerArguments::default()),
@@ -87,6 +92,18 @@ impl Session<'_> {
         let subscription = Subscription { prefetch, priority, exclusive, timeout, asks: false };
         let tag = if tag.is_empty() { generate_name("amq.ctag") } else { tag.into() };
         let number = self.add_consumer(target, tag.clone(), subscription, no_ack, Phase::Starting);
+        let (id, arguments, timeout) = (self.consumer_id(number), arguments.into(), timeout.filter(|_| !no_ack));
+        let report = ConsumerReport {
+            id,
+            tag: tag.clone(),
+            queue: target.queue,
+            no_ack,
+            exclusive,
+            prefetch,
+            timeout,
+            arguments,
+        };
+        self.shared.outbox.entry.activity.lock().consumers.insert(number, report);
         self.state.tags.insert(tag, number);
         self.state.awaited = Some(Awaited::Subscribe(number, queue));
         self.subscribe(number, Purpose::Session(self.id));
@@ -108,7 +125,29 @@ impl Session<'_> {
     pub(super) fn subscribed(&mut self, number: u32) -> Name {
         let consumer = self.state.consumers.get_mut(&number).expect("an awaited consumer is kept");
         consumer.phase = Phase::Subscribed;
-        consumer.tag.clone()
+        let tag = consumer.tag.clone();
+        // Its rights may have changed while it waited.
+        self.revoke_unless_allowed(number);
+        tag
+    }
+
+    /// Cancels the consumers that may no longer read their queues.
+    pub(in crate::broker) fn revoke_consumers(&mut self) {
+        for number in self.state.tags.values().copied().collect::<Vec<_>>() {
+            self.revoke_unless_allowed(number);
+        }
+    }
+
+    fn revoke_unless_allowed(&mut self, number: u32) {
+        let (topology, id, consumer) =
+            (self.broker().topology.current(), self.consumer_id(number), &self.state.consumers[&number]);
+        if let Some(queue) = topology.queues.get(&consumer.target.queue).filter(|_| consumer.is_subscribed())
+            && self.shared.principal.check_queue(&topology.vhosts[&queue.vhost], Right::Read, &queue.name).is_err()
+        {
+            self.state.consumers.entry(number).and_modify(|consumer| consumer.phase = Phase::Revoked);
+            self.shared.flush();
+            self.shared.outbox.call(queue.target.shard, Call::Cancel(queue.target.queue, id), Purpose::Revoke(id));
+        }
     }
 
     pub fn cancel(&mut self, tag: &str) -> Result<()> {
@@ -135,6 +174,7 @@ impl Session<'_> {
         let tag = consumer.tag.clone();
         self.state.reply_to.take_if(|_| consumer.target.queue.is_private());
         self.state.tags.remove(&tag);
+        self.shared.outbox.entry.activity.lock().consumers.remove(&number);
         self.revoke_grant(number);
         self.forget_if_finished(number);
         tag
@@ -156,7 +196,7 @@ impl Session<'_> {
     }
 
     pub fn get(&mut self, queue: &str, no_ack: bool) -> Result<()> {
-        let queue = self.queue(self.or_last_queue(queue)?)?;
+        let queue = self.queue_for(Right::Read, self.or_last_queue(queue)?)?;
         let target = queue.target;
         let fits = |number: &u32| {
             self.state.consumers.get(number).is_some_and(|last| (last.target, last.no_ack) == (target, no_ack))
@@ -184,10 +224,11 @@ impl Session<'_> {
             Notice::Watch => self.watch(number),
             Notice::Drained(1..) | Notice::Cancelled if getting => {
                 self.state.awaited = None;
+                self.shared.outbox.count(Traffic::GetEmpty, 1);
                 self.complete(Ok(Completion::Got(None)));
             }
             Notice::Drained(_) => self.revoke_grant(number),
-            Notice::Cancelled if consumer.is_subscribed() => {
+            Notice::Cancelled if matches!(consumer.phase, Phase::Subscribed | Phase::Revoked) => {
                 let tag = self.end_consumer(number);
                 self.shared.outputs.push_back(Output::Cancelled(self.id, tag));
             }
@@ -204,6 +245,10 @@ impl Session<'_> {
             // A get that was repeated after a failover had been heard the first time too.
             return shared.outbox.command(consumer.target, id, settle(Outcome::Undo));
         }
+        let counters =
+            if getting { [Traffic::Get, Traffic::GetNoAck] } else { [Traffic::Deliver, Traffic::DeliverNoAck] };
+        shared.outbox.count(counters[usize::from(consumer.no_ack)], count);
+        shared.outbox.count(Traffic::Redeliver, if delivery.redelivered { count } else { 0 });
         let first_tag = state.unacked.issue(count);
         if consumer.no_ack {
             shared.outbox.command(consumer.target, id, settle(Outcome::Ack));

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Session, generate_name, reply_to};
+use crate::auth::Right;
 use crate::broker::admin::refused;
 use crate::broker::{Broker, Completion};
 use crate::error::{Code, Result, refusal};
@@ -42,6 +43,7 @@ async fn redeclare(broker: &Broker, queue: &QueueDef) -> Result<Status> {
 
 impl Session<'_> {
     fn change(&mut self, command: Command) -> Result<()> {
+        self.shared.principal.check_command(&self.broker().topology.current(), &command)?;
         if !self.broker().topology.would_change(&command)? {
             return self.done();
         }
@@ -115,7 +117,7 @@ impl Session<'_> {
         let (server_named, Flags { durable, auto_delete, restricted: exclusive }) = (name.is_empty(), flags);
         self.shared.has_claims |= exclusive;
         let name = if server_named { generate_name("amq.gen") } else { name };
-        let command = Command::DeclareQueue(QueueDeclaration {
+        let declaration = QueueDeclaration {
             vhost: self.shared.vhost.clone(),
             name: name.clone(),
             server_named,
@@ -124,7 +126,8 @@ impl Session<'_> {
             auto_delete,
             arguments: arguments.into(),
             client: self.shared.outbox.client,
-        });
+        };
+        let command = self.broker().prepare_declaration(&self.shared.principal, declaration)?;
         let (existed, vhost) = (self.queue(&name).is_ok(), self.shared.vhost.clone());
         self.spawn(|broker| async move {
             loop {
@@ -152,13 +155,13 @@ impl Session<'_> {
     }
 
     pub fn purge_queue(&mut self, name: &str) -> Result<()> {
-        let queue = self.queue(&clean(self.or_last_queue(name)?))?;
+        let queue = self.queue_for(Right::Read, &clean(self.or_last_queue(name)?))?;
         self.spawn(|broker| async move { broker.purge_queue(&queue).await.map(Completion::Messages) })
     }
 
     pub fn delete_queue(&mut self, name: &str, if_unused: bool, if_empty: bool) -> Result<()> {
         let (name, vhost) = (clean(self.or_last_queue(name)?), self.shared.vhost.clone());
-        let queue = match self.queue(&name) {
+        let queue = match self.queue_for(Right::Configure, &name) {
             Err(error) if error.code == Code::NotFound => {
                 return self.spawn(|broker| async move {
                     broker.topology.await_absence(&vhost, &name).await;
@@ -172,7 +175,13 @@ impl Session<'_> {
         )
     }
 
-    pub(super) fn queue(&self, name: &str) -> Result<Arc<QueueDef>> {
+    /// The permission comes first, so that a refusal does not tell whether the queue exists.
+    pub(super) fn queue_for(&self, right: Right, name: &str) -> Result<Arc<QueueDef>> {
+        self.shared.principal.check_queue(self.broker().topology.current().vhost(&self.shared.vhost)?, right, name)?;
+        self.queue(name)
+    }
+
+    fn queue(&self, name: &str) -> Result<Arc<QueueDef>> {
         self.broker().topology.current().vhost(&self.shared.vhost)?.queue(name, self.shared.outbox.client).cloned()
     }
 

@@ -26,6 +26,7 @@ pub(super) use router::Router;
 use super::Broker;
 use super::admin::refused;
 use super::client::{Completion, Event, Happening, Output, Purpose, Shared};
+use super::reports::ChannelReport;
 use crate::error::{Result, refusal};
 use crate::ids::{ConsumerId, Name, SessionId};
 use crate::shard::protocol::{Answer, Command};
@@ -51,6 +52,8 @@ enum Mode {
 
 #[derive(Default)]
 pub(super) struct State {
+    /// It counts as one of its user's channels.
+    counted: bool,
     awaited: Option<Awaited>,
     /// A shard did not answer for the commit or close that is awaited.
     unreachable: bool,
@@ -76,10 +79,56 @@ pub struct Session<'a> {
 }
 
 impl Session<'_> {
+    /// Counts the session against its user's limit of channels, for which the other nodes have to be asked.
+    pub fn open(&mut self) {
+        let (id, broker, entry) = (self.id, self.broker().clone(), self.shared.outbox.entry.clone());
+        let Some(limit) = broker.topology.current().users.get(&entry.user).and_then(|user| user.limits.channels) else {
+            broker.clients.lock().count_channels(&entry, 1, broker.uptime_millis());
+            return self.opened();
+        };
+        tokio::spawn(async move {
+            let (user, elsewhere) = (&entry.user, broker.usage_elsewhere(&entry.user, &entry.vhost).await);
+            let mut clients = broker.clients.lock();
+            entry.mailbox.post(Event(if (clients.usage(user, &entry.vhost) + elsewhere).user_channels < limit {
+                clients.count_channels(&entry, 1, broker.uptime_millis());
+                Happening::Opened(id)
+            } else {
+                let text = format!("number of channels opened for user '{user}' has reached the maximum allowed");
+                Happening::Completed(id, Err(refusal!(NotAllowed, "{text} user limit of ({limit})")))
+            }));
+        });
+    }
+
+    pub(super) fn opened(&mut self) {
+        self.state.counted = true;
+        self.complete(Ok(Completion::Done));
+    }
+
+    pub(super) fn report(&self) -> ChannelReport {
+        let State { mode, prefetch, shared_limit, tags, consumers, confirms, .. } = &*self.state;
+        let transaction = if let Mode::Transaction(transaction) = mode { Some(transaction) } else { None };
+        ChannelReport {
+            number: self.id,
+            confirm: matches!(mode, Mode::Confirm),
+            transactional: transaction.is_some(),
+            prefetch: *prefetch,
+            global_prefetch: shared_limit.limit,
+            consumers: tags.len(),
+            unacknowledged: consumers.values().map(|consumer| consumer.held).sum(),
+            unconfirmed: confirms.outstanding(),
+            uncommitted_messages: transaction.map_or(0, |open| open.publishes.len()),
+            uncommitted_acks: transaction.iter().flat_map(|open| &open.settled).map(|(held, _)| held.count).sum(),
+        }
+    }
+
     /// Requeues what the session holds. Completes once its publishes and acknowledgements are durable.
     pub fn close(&mut self) {
+        if std::mem::take(&mut self.state.counted) {
+            self.broker().clients.lock().count_channels(&self.shared.outbox.entry, -1, self.broker().uptime_millis());
+        }
         let mut shards = SmallVec::<[_; 8]>::new();
         for (number, consumer) in std::mem::take(&mut self.state.consumers) {
+            self.shared.outbox.entry.activity.lock().consumers.remove(&number);
             self.shared.outbox.command(consumer.target, self.consumer_id(number), Command::Release);
             if !shards.contains(&consumer.target.shard) {
                 shards.push(consumer.target.shard);

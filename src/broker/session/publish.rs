@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 
 use super::{Mode, Router, Session, reply_to};
-use crate::broker::Output;
+use crate::auth::Role;
 use crate::broker::directives::{DELAY, Directives};
 use crate::broker::packer::Class;
+use crate::broker::{Output, Traffic};
 use crate::error::{Result, refusal, refuse};
 use crate::ids::QueueId;
 use crate::message::{Malformed, Message, Properties, Property};
@@ -21,8 +22,11 @@ impl Session<'_> {
     #[inline]
     pub fn publish(&mut self, message: Message<'_>, mandatory: bool) -> Result<()> {
         let properties = Properties::parse(message.properties).map_err(malformed)?;
-        if let Some(claimed) = properties.user_id.filter(|claimed| *claimed != self.shared.user.as_bytes()) {
-            let (claimed, user) = (String::from_utf8_lossy(claimed), &self.shared.user);
+        let principal = &self.shared.principal;
+        if let Some(claimed) = properties.user_id.filter(|claimed| *claimed != principal.name.as_bytes())
+            && !principal.has_role(&self.broker().topology.current(), Role::Impersonator)
+        {
+            let (claimed, user) = (String::from_utf8_lossy(claimed), &principal.name);
             refuse!(PreconditionFailed, "user_id property set to '{claimed}' but authenticated user was '{user}'");
         }
         let expiration = properties.expiration.map(parse_expiration).transpose()?;
@@ -46,7 +50,7 @@ impl Session<'_> {
             Some(router) => router,
             none => none.insert(Router::new(shared.outbox.broker.topology.current(), &shared.vhost)?),
         };
-        let same_route = router.route(&message, properties.headers, &directives.copies)?;
+        let same_route = router.route(&shared.principal, &message, properties.headers, &directives.copies)?;
         let targets: &[Target] = delays.as_ref().map_or(&router.route.targets, |delays| delays);
         match &mut self.state.mode {
             Mode::Transaction(transaction) => {
@@ -58,10 +62,17 @@ impl Session<'_> {
             Mode::Plain => {}
         }
         shared.outbox.gathered().packer.add(&message, class, targets, same_route);
-        if mandatory && targets.is_empty() {
-            shared.outputs.push_back(Output::Return(self.id, message.returned()));
+        if targets.is_empty() {
+            self.unroutable(message, mandatory);
         }
         Ok(())
+    }
+
+    pub(super) fn unroutable(&mut self, message: Message<'_>, mandatory: bool) {
+        self.shared.outbox.count(if mandatory { Traffic::ReturnUnroutable } else { Traffic::DropUnroutable }, 1);
+        if mandatory {
+            self.shared.outputs.push_back(Output::Return(self.id, message.returned()));
+        }
     }
 
     fn delays(&mut self) -> Result<Target> {

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::reply_to;
+use crate::auth::Right;
+use crate::broker::Principal;
 use crate::error::{Result, refuse};
 use crate::message::{Message, TableRef};
 use crate::topology::{DecidedBy, Envelope, Exchange, Route, Topology, Vhost};
@@ -12,7 +14,8 @@ use crate::topology::{DecidedBy, Envelope, Exchange, Route, Topology, Vhost};
 pub struct Router {
     pub topology: Arc<Topology>,
     vhost: Vhost,
-    exchange: Arc<Exchange>,
+    /// The last one, to which the client may publish.
+    exchange: Option<Arc<Exchange>>,
     key: Vec<u8>,
     pub route: Route,
     /// `route` holds for any message with this exchange and, unless the exchange alone decides, this key.
@@ -22,30 +25,48 @@ pub struct Router {
 impl Router {
     pub fn new(topology: Arc<Topology>, vhost: &str) -> Result<Box<Self>> {
         let vhost = topology.vhost(vhost)?.clone();
-        let exchange = vhost.exchange("")?.clone();
-        Ok(Box::new(Self { topology, vhost, exchange, key: Vec::new(), route: Route::default(), reusable: false }))
+        Ok(Box::new(Self {
+            topology,
+            vhost,
+            exchange: None,
+            key: Vec::new(),
+            route: Route::default(),
+            reusable: false,
+        }))
     }
 
     /// Returns whether the route is that of the previous message.
     #[inline]
-    pub fn route(&mut self, message: &Message<'_>, headers: TableRef<'_>, copies: &[&str]) -> Result<bool> {
-        let same_exchange = self.exchange.def.name.as_bytes() == message.exchange;
+    pub fn route(
+        &mut self,
+        sender: &Principal,
+        message: &Message<'_>,
+        headers: TableRef<'_>,
+        copies: &[&str],
+    ) -> Result<bool> {
+        let same_exchange = self.exchange.as_ref().is_some_and(|last| last.def.name.as_bytes() == message.exchange);
         let same_keys = || self.key == message.routing_key && copies.is_empty();
         if self.reusable && same_exchange && (self.route.decided_by == DecidedBy::Exchange || same_keys()) {
             return Ok(true);
         }
         self.reusable = false;
-        if !same_exchange {
-            let exchange = self.vhost.exchange(&String::from_utf8_lossy(message.exchange))?;
-            if exchange.def.internal {
-                refuse!(AccessRefused, "cannot publish to internal {}", exchange.def);
+        let exchange = match &mut self.exchange {
+            Some(last) if same_exchange => last,
+            last => {
+                let name = String::from_utf8_lossy(message.exchange);
+                sender.check_exchange(&self.vhost, Right::Write, &name)?;
+                let exchange = self.vhost.exchange(&name)?;
+                if exchange.def.internal {
+                    refuse!(AccessRefused, "cannot publish to internal {}", exchange.def);
+                }
+                last.insert(exchange.clone())
             }
-            self.exchange = exchange.clone();
-        }
+        };
         let key = String::from_utf8_lossy(message.routing_key);
         let keys: SmallVec<[&str; 4]> = std::iter::once(&*key).chain(copies.iter().copied()).collect();
+        keys.iter().try_for_each(|key| sender.check_topic(&self.vhost, Right::Write, &exchange.def, key))?;
         let envelope = Envelope { keys: &keys, headers, properties: message.properties };
-        self.vhost.route(&self.exchange, &envelope, &mut self.route);
+        self.vhost.route(exchange, &envelope, &mut self.route);
         if message.exchange.is_empty() {
             let replies = keys.iter().filter_map(|key| reply_to::resolve(key, &self.topology));
             replies.for_each(|target| self.route.add(target));

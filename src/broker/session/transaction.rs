@@ -6,7 +6,6 @@ use foldhash::HashMap;
 
 use super::unacked::Held;
 use super::{Awaited, Mode, Session};
-use crate::broker::Output;
 use crate::broker::client::Purpose;
 use crate::broker::packer::Class;
 use crate::error::{Result, refuse};
@@ -20,7 +19,7 @@ const MAX_BODY_BYTES: usize = 128 << 20;
 /// Keeps huge properties and routes from getting round the limit on bodies.
 const MAX_BYTES: usize = 2 * MAX_BODY_BYTES;
 
-struct Publish {
+pub struct Publish {
     targets: Arc<[Target]>,
     class: Class,
     mandatory: bool,
@@ -29,7 +28,7 @@ struct Publish {
 #[derive(Default)]
 pub struct Transaction {
     messages: ChunkBuilder,
-    publishes: Vec<Publish>,
+    pub publishes: Vec<Publish>,
     /// The targets of the publishes, as they were then.
     queues: HashMap<QueueId, Arc<QueueDef>>,
     pub settled: Vec<(Held, Outcome)>,
@@ -104,8 +103,8 @@ impl Session<'_> {
             }
             self.state.confirms.expect(self.id, &mut self.shared.outbox);
             self.shared.outbox.gathered().packer.add(&message, class, &targets, false);
-            if mandatory && targets.is_empty() {
-                self.shared.outputs.push_back(Output::Return(self.id, message.returned()));
+            if targets.is_empty() {
+                self.unroutable(message, mandatory);
             }
         }
         settled.into_iter().for_each(|(held, outcome)| self.let_go(held, outcome));

@@ -1,13 +1,15 @@
 //! An AMQP 0-9-1 client connection with one channel, which reads and writes in batches.
 
-use std::io::ErrorKind::WouldBlock;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::{self, Poll};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use futures_util::FutureExt;
-use tokio::io::Interest;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
+use tokio_rustls::TlsConnector;
 
 use crate::cli::endpoint::{self, Endpoint};
 use crate::frontend::amqp091::codec::{self, Frame, Long, Method, PROTOCOL_HEADER, put_method};
@@ -25,11 +27,15 @@ pub enum Event<'a> {
     Body(&'a [u8]),
 }
 
+trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send> Socket for S {}
+
 pub struct Connection {
     /// Frames to send. Only append to it.
     pub output: Vec<u8>,
     pub frame_max: usize,
-    socket: TcpStream,
+    socket: Box<dyn Socket>,
     written: usize,
     input: Vec<u8>,
     /// Ticks twice per heartbeat timeout.
@@ -39,10 +45,16 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn open(endpoint: &Endpoint, name: &str, patience: Duration) -> Result<Self> {
+    pub async fn open(endpoint: &Endpoint, tls: Option<&TlsConnector>, name: &str, patience: Duration) -> Result<Self> {
         let open = async {
             let socket = timeout(patience, TcpStream::connect(&endpoint.address)).await??;
             socket.set_nodelay(true)?;
+            let socket: Box<dyn Socket> = match tls {
+                Some(tls) => {
+                    Box::new(timeout(patience, tls.connect(endpoint.host.clone().try_into()?, socket)).await??)
+                }
+                None => Box::new(socket),
+            };
             let (output, input, frame_max) = (PROTOCOL_HEADER.to_vec(), Vec::new(), FRAME_MAX as usize);
             let mut connection =
                 Self { output, frame_max, socket, written: 0, input, heartbeat: None, silent_ticks: 0, patience };
@@ -116,24 +128,17 @@ impl Connection {
     /// Moves bytes until some have arrived or the output has emptied. Cancelling it loses nothing.
     pub async fn transfer(&mut self) -> Result<()> {
         // A socket that is always ready would keep the one thread from the other connections.
-        let mut progress = self.write()?;
+        let progress = poll_fn(|context| Poll::Ready(self.write(context))).await?;
         tokio::task::yield_now().await;
-        while !(self.read()? || progress) {
-            let interest =
-                if self.output.is_empty() { Interest::READABLE } else { Interest::READABLE | Interest::WRITABLE };
-            let tick = async { Some(self.heartbeat.as_mut()?.tick().await) };
-            tokio::select! {
-                biased;
-                Some(_) = tick => self.beat()?,
-                ready = self.socket.ready(interest) => drop(ready?),
+        poll_fn(|context| {
+            // A connection that never waits must beat too: a consumer with auto-ack sends nothing else.
+            while self.heartbeat.as_mut().is_some_and(|ticks| ticks.poll_tick(context).is_ready()) {
+                self.beat()?;
             }
-            progress = self.write()?;
-        }
-        // A connection that never waits must beat too: a consumer with auto-ack sends nothing else.
-        if self.heartbeat.as_mut().and_then(|ticks| ticks.tick().now_or_never()).is_some() {
-            self.beat()?;
-        }
-        Ok(())
+            let moved = self.write(context)? | self.read(context)?;
+            if moved || progress { Poll::Ready(Ok(())) } else { Poll::Pending }
+        })
+        .await
     }
 
     fn beat(&mut self) -> Result<()> {
@@ -144,29 +149,27 @@ impl Connection {
     }
 
     /// Returns whether this emptied the output.
-    fn write(&mut self) -> Result<bool> {
-        if self.output.is_empty() {
-            return Ok(false);
+    fn write(&mut self, context: &mut task::Context<'_>) -> Result<bool> {
+        while self.written < self.output.len() {
+            match Pin::new(&mut self.socket).poll_write(context, &self.output[self.written..]) {
+                Poll::Ready(Ok(length)) => self.written += length,
+                Poll::Pending => return Ok(false),
+                // The broker may have said why before it hung up.
+                Poll::Ready(Err(_)) if self.read(context)? => return Ok(true),
+                Poll::Ready(Err(error)) => return Err(error).context("the connection was lost"),
+            }
         }
-        match self.socket.try_write(&self.output[self.written..]) {
-            Ok(length) => self.written += length,
-            Err(error) if error.kind() == WouldBlock => {}
-            // The broker may have said why before it hung up.
-            Err(_) if self.read()? => return Ok(true),
-            Err(error) => return Err(error).context("the connection was lost"),
-        }
-        if self.written == self.output.len() {
-            self.output.clear();
-            self.written = 0;
-        }
-        Ok(self.output.is_empty())
+        // A failure shows in the next read.
+        _ = Pin::new(&mut self.socket).poll_flush(context);
+        self.output.clear();
+        Ok(std::mem::take(&mut self.written) > 0)
     }
 
     /// Returns whether anything arrived.
-    fn read(&mut self) -> Result<bool> {
+    fn read(&mut self, context: &mut task::Context<'_>) -> Result<bool> {
         self.input.reserve(READ_SIZE);
-        match self.socket.try_read_buf(&mut self.input) {
-            Err(error) if error.kind() == WouldBlock => Ok(false),
+        let Poll::Ready(read) = pin!(self.socket.read_buf(&mut self.input)).poll(context) else { return Ok(false) };
+        match read {
             Ok(1..) => {
                 self.silent_ticks = 0;
                 Ok(true)

@@ -31,19 +31,21 @@ use crate::frontend::amqp091::codec::Method;
 
 pub fn run(options: Options) -> Result<()> {
     options.check()?;
-    let endpoint = Endpoint::parse(&options.url, "amqp", 5672)?;
+    let endpoint = Endpoint::parse(&options.url, "amqp", [5672, 5671])?;
+    let tls = endpoint.is_secure.then(|| crate::tls::for_client(options.ca.as_deref())).transpose()?.map(Into::into);
     // The usual soft limit is 1,024 files. If it cannot be raised, a failing connect says so.
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     let prefix = format!("perf-{:08x}", rand::random::<u32>());
     let queues = (1..=options.queues).map(|number| format!("{prefix}-{number}")).collect();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(Session { options, endpoint, prefix, queues }.run())
+    runtime.block_on(Session { options, endpoint, tls, prefix, queues }.run())
 }
 
 struct Session {
     options: Options,
     endpoint: Endpoint,
+    tls: Option<tokio_rustls::TlsConnector>,
     prefix: String,
     queues: Vec<String>,
 }
@@ -74,7 +76,7 @@ impl Session {
 
     async fn connect(&self, role: &str) -> Result<Connection> {
         let patience = Duration::from_secs(self.options.timeout.into());
-        Connection::open(&self.endpoint, &format!("{} {role}", self.prefix), patience).await
+        Connection::open(&self.endpoint, self.tls.as_ref(), &format!("{} {role}", self.prefix), patience).await
     }
 
     async fn set_up(&self, declared: &mut usize) -> Result<Clients> {

@@ -8,9 +8,12 @@ use super::stamp::Stamp;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The broker, as amqp://user:password@host:port/vhost
+    /// The broker, as amqp://user:password@host:port/vhost, or amqps:// for TLS
     #[arg(long, env = "LEVERET_AMQP_URL", hide_env_values = true, default_value = "amqp://guest:guest@127.0.0.1:5672")]
     pub url: String,
+    /// A PEM file of the authorities to trust for amqps [default: the public ones]
+    #[arg(long, env = "LEVERET_CA", value_name = "FILE")]
+    pub ca: Option<std::path::PathBuf>,
     /// Publishing connections
     #[arg(short, long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
     pub producers: u16,

@@ -1,6 +1,6 @@
 //! The methods of a channel, as operations of its session.
 
-use super::codec::{Frame, Long, METHOD, Method};
+use super::codec::{Frame, METHOD, Method};
 use super::connection::{Connection, Fault, decode};
 use super::content::Content;
 use crate::broker::{Alarm, Consume, Flags};
@@ -102,8 +102,10 @@ impl Connection {
             let text = format!("number of channels opened ({open}) has reached the negotiated channel_max ({max})");
             return Err(refusal!(NotAllowed, "{text}").into());
         }
-        self.channels.insert(number, Channel::default());
-        self.send(number, Method::ChannelOpenOk { reserved: Long::default() });
+        let waiting = Some(Waiting::Reply { method: method.id(), no_wait: false });
+        self.channels.insert(number, Channel { waiting, ..Channel::default() });
+        self.client.session(number).open();
+        self.carry_out();
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use super::channel::{Channel, Waiting};
 use super::codec::{BODY, FRAME_OVERHEAD, Frame, HEADER, HEARTBEAT, METHOD, Method, put_method};
 use super::content::Uploads;
-use crate::broker::{Client, Event};
+use crate::broker::{Client, Event, Traffic};
 use crate::error::{Error, refusal};
 use crate::frontend::output::OutputBuffer;
 use crate::message::{Malformed, Reader};
@@ -139,6 +139,7 @@ impl Connection {
         if self.ending.is_some() {
             return;
         }
+        self.client.count(Traffic::Received, input.len());
         self.client.broker().check_lease();
         if input.len() > 4096 {
             self.client.expect(input.len());
@@ -263,7 +264,7 @@ impl Connection {
             Frame { kind: METHOD, payload, .. } => {
                 match decode(payload)? {
                     Method::ConnectionClose { .. } => self.end(Ending::Asked),
-                    Method::ConnectionUpdateSecret { .. } => self.send(0, Method::ConnectionUpdateSecretOk),
+                    Method::ConnectionUpdateSecret { secret, .. } => self.client.renew_login(secret.0.into()),
                     other => {
                         let error = refusal!(ChannelError, "unexpected method in connection state running");
                         return Err(Fault { error, method: other.id() });

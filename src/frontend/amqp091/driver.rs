@@ -6,12 +6,13 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::time::{Instant, Sleep};
 
 use super::codec::{Frame, HEARTBEAT, Method};
 use super::connection::{Connection, Ending};
 use super::handshake::await_close_ok;
+use crate::broker::Traffic;
 use crate::error::{Code, refusal};
 
 const READ_BYTES: usize = 256 << 10;
@@ -89,7 +90,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Driver<S> {
             if self.writable {
                 match self.connection.out.poll_write(&mut self.socket, context) {
                     Poll::Pending => return,
-                    Poll::Ready(result) => (self.writable, self.wrote) = (result.is_ok(), true),
+                    Poll::Ready(result) => {
+                        (self.writable, self.wrote) = (result.is_ok(), true);
+                        self.connection.client.count(Traffic::Sent, result.unwrap_or(0));
+                    }
                 }
             }
             // What the client sent before it went may still be waiting to be read.
@@ -99,6 +103,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Driver<S> {
             } else if self.connection.out.is_empty() {
                 self.connection.drained();
             }
+        }
+        if self.writable && matches!(Pin::new(&mut self.socket).poll_flush(context), Poll::Ready(Err(_))) {
+            self.writable = false;
         }
     }
 
@@ -177,7 +184,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Driver<S> {
             while !self.connection.out.is_empty() {
                 std::future::poll_fn(|context| self.connection.out.poll_write(&mut self.socket, context)).await?;
             }
-            std::io::Result::Ok(())
+            self.socket.flush().await
         };
         let flushed = matches!(tokio::time::timeout(FINAL_WRITE_PATIENCE, flush).await, Ok(Ok(())));
         // Even after `close-ok` the client gets to hang up first, since some report it as an error if we do.

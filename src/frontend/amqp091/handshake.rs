@@ -1,7 +1,6 @@
 //! From the protocol header to `connection.open-ok`, and the farewell after an error.
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,12 +8,12 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::codec::{FRAME_OVERHEAD, Frame, HEARTBEAT, Long, METHOD, Method, PROTOCOL_HEADER, put_method};
 use super::connection::{Connection, Fault, Terms};
-use crate::auth::GUEST;
-use crate::broker::Broker;
-use crate::error::{Error, refusal};
+use crate::broker::{Broker, Contact, Credentials, Origin};
+use crate::definitions::RABBITMQ_VERSION;
+use crate::error::{Code, Error, refusal};
 use crate::message::{Table, TableBuilder, TableRef};
 
-const MECHANISMS: &[u8] = b"PLAIN AMQPLAIN ANONYMOUS";
+const PROTOCOL: &str = "AMQP 0-9-1";
 const MIN_FRAME_MAX: u32 = 4096;
 /// What a client may make us read before it has logged in. Tokens that stand for passwords are long.
 const HANDSHAKE_FRAME_MAX: usize = 64 << 10;
@@ -54,18 +53,22 @@ impl From<Error> for Failure {
 
 pub async fn open<S: AsyncRead + AsyncWrite + Unpin>(
     socket: &mut S,
-    peer: SocketAddr,
+    origin: Origin,
     broker: &Arc<Broker>,
 ) -> Option<Box<Connection>> {
-    match negotiate(socket, peer, broker).await {
+    let peer = origin.peer;
+    match negotiate(socket, origin, broker).await {
         Ok(connection) => return Some(connection),
         Err(Failure::Gone) => {}
         Err(Failure::HangUp(why)) => tracing::warn!(%peer, "refused a connection: {why:?}"),
         Err(Failure::Close(fault)) => {
-            tracing::warn!(%peer, "refused a connection: {:?}", fault.error.to_string());
+            // A refused login has its audit line.
+            if ![Code::AccessRefused, Code::NotAllowed].contains(&fault.error.code) {
+                tracing::warn!(%peer, "refused a connection: {:?}", fault.error.to_string());
+            }
             let mut close = Vec::new();
             fault.put_close(&mut close, 0);
-            socket.write_all(&close).await.ok()?;
+            write(socket, &close).await.ok()?;
             await_close_ok(socket).await;
         }
     }
@@ -81,7 +84,7 @@ pub async fn await_close_ok(socket: &mut (impl AsyncRead + AsyncWrite + Unpin)) 
         while socket.read_buf(&mut seen).await? > 0 && !seen.windows(close_ok.len()).any(|bytes| bytes == close_ok) {
             // A close that crossed ours: the class and method of connection.close, behind a frame's start.
             if seen.windows(11).any(|bytes| bytes[..5] == close_ok[..5] && bytes[7..] == [0, 10, 0, 50]) {
-                socket.write_all(&close_ok).await?;
+                write(socket, &close_ok).await?;
                 seen.clear();
             }
             seen.drain(..seen.len().saturating_sub(close_ok.len()));
@@ -89,18 +92,19 @@ pub async fn await_close_ok(socket: &mut (impl AsyncRead + AsyncWrite + Unpin)) 
         std::io::Result::Ok(())
     };
     _ = tokio::time::timeout(FAREWELL_PATIENCE, wait).await;
+    // Without TLS's own farewell, some clients report a truncated connection.
+    _ = tokio::time::timeout(FAREWELL_PATIENCE, socket.shutdown()).await;
 }
 
 fn server_properties(broker: &Broker) -> Table {
     let capabilities = CAPABILITIES.iter().fold(TableBuilder::default(), |table, name| table.bool(name, true));
     TableBuilder::default()
         .table("capabilities", &capabilities.finish())
-        .string("cluster_name", &*broker.name)
+        .string("cluster_name", broker.topology.current().cluster_name())
         .string("platform", "Rust")
         .string("product", "Leveret")
-        // Clients refuse to start below this version.
-        .string("version", "4.2.0")
-        .string("rabbitmq_version", "4.2.0")
+        .string("version", RABBITMQ_VERSION)
+        .string("rabbitmq_version", RABBITMQ_VERSION)
         .string("leveret_version", env!("CARGO_PKG_VERSION"))
         .finish()
 }
@@ -108,7 +112,12 @@ fn server_properties(broker: &Broker) -> Table {
 async fn send(socket: &mut (impl AsyncWrite + Unpin), method: Method<'_>) -> io::Result<()> {
     let mut frame = Vec::new();
     put_method(&mut frame, 0, &method);
-    socket.write_all(&frame).await
+    write(socket, &frame).await
+}
+
+async fn write(socket: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
+    socket.write_all(bytes).await?;
+    socket.flush().await
 }
 
 /// Reads exactly one method, so that whatever the client has sent ahead stays in the socket.
@@ -136,7 +145,7 @@ fn unexpected(method: &Method<'_>, expected: &str) -> Failure {
     Failure::HangUp(format!("expected {expected}, got {}", method.name()))
 }
 
-fn credentials<'a>(mechanism: &str, response: &'a [u8]) -> Option<(&'a str, &'a [u8])> {
+fn credentials<'a>(mechanism: &str, response: &'a [u8]) -> Option<Credentials<'a>> {
     let (user, password) = match mechanism {
         "PLAIN" => match response.splitn(3, |byte| *byte == 0).collect::<Vec<_>>()[..] {
             [_, user, password] => (user, password),
@@ -146,25 +155,28 @@ fn credentials<'a>(mechanism: &str, response: &'a [u8]) -> Option<(&'a str, &'a 
             let table = TableRef::parse(response).ok()?;
             (table.get("LOGIN")?.as_bytes()?, table.get("PASSWORD")?.as_bytes()?)
         }
-        "ANONYMOUS" => (GUEST.as_bytes(), GUEST.as_bytes()),
+        "ANONYMOUS" => return Some(Credentials::Anonymous),
+        "EXTERNAL" => return Some(Credentials::Certificate),
         _ => return None,
     };
-    Some((str::from_utf8(user).ok()?, password))
+    Some(Credentials::Password(str::from_utf8(user).ok()?, password))
 }
 
 async fn negotiate<S: AsyncRead + AsyncWrite + Unpin>(
     socket: &mut S,
-    peer: SocketAddr,
+    origin: Origin,
     broker: &Arc<Broker>,
 ) -> Result<Box<Connection>, Failure> {
     let (settings, mut header, mut buffer) = (&broker.settings, [0; 8], Vec::new());
     socket.read_exact(&mut header).await?;
     // The second is what py-amqp sent for years.
     if header != *PROTOCOL_HEADER && header != *b"AMQP\x01\x01\x00\x09" {
-        socket.write_all(PROTOCOL_HEADER).await?;
+        write(socket, PROTOCOL_HEADER).await?;
         return Err(Failure::HangUp(format!("unknown protocol header {}", header.escape_ascii())));
     }
-    let (properties, mechanisms, locales) = (server_properties(broker), Long(MECHANISMS), Long(b"en_US"));
+    let certified = origin.tls.as_ref().is_some_and(|tls| tls.subject.is_some());
+    let mechanisms = Long(if certified { b"PLAIN AMQPLAIN ANONYMOUS EXTERNAL" } else { b"PLAIN AMQPLAIN ANONYMOUS" });
+    let (properties, locales) = (server_properties(broker), Long(b"en_US"));
     send(socket, Method::ConnectionStart { major: 0, minor: 9, properties: properties.view(), mechanisms, locales })
         .await?;
 
@@ -174,10 +186,9 @@ async fn negotiate<S: AsyncRead + AsyncWrite + Unpin>(
     };
     let capabilities = properties.get("capabilities").and_then(|field| field.as_table()).unwrap_or_default();
     let can = |name| capabilities.get(name).and_then(|field| field.as_bool()) == Some(true);
-    let (name, password) = credentials(mechanism, response)
+    let credentials = credentials(mechanism, response)
         .ok_or_else(|| Failure::HangUp(format!("unknown mechanism {mechanism}, or a malformed response to it")))?;
-    let user = broker.authenticate(name, password, peer.ip()).map_err(|why| {
-        tracing::warn!(%peer, "{mechanism} login refused for user {name:?}: {why}");
+    let principal = broker.log_in(PROTOCOL, credentials, &origin).await.ok_or_else(|| {
         match can("authentication_failure_close") {
             true => refusal!(
                 AccessRefused,
@@ -189,6 +200,7 @@ async fn negotiate<S: AsyncRead + AsyncWrite + Unpin>(
     })?;
     let (hears_of_cancels, hears_of_blocks) = (can("consumer_cancel_notify"), can("connection.blocked"));
     let literal_qos = properties.get("product").and_then(|field| field.as_str()) == Some("py-amqp");
+    let (mechanism, properties) = (mechanism.into(), properties.into());
 
     let (channel_max, frame_max, heartbeat) = (settings.channel_max, settings.frame_max, settings.heartbeat_seconds);
     send(socket, Method::ConnectionTune { channel_max, frame_max, heartbeat }).await?;
@@ -208,8 +220,11 @@ async fn negotiate<S: AsyncRead + AsyncWrite + Unpin>(
 
     let open = receive(socket, &mut buffer).await?;
     let Method::ConnectionOpen { vhost, .. } = open else { return Err(unexpected(&open, "connection.open")) };
-    let client = broker.connect(&user, vhost).map_err(|error| Failure::Close(Fault { error, method: open.id() }))?;
-    tracing::debug!(%peer, "user {:?} connected to vhost {vhost:?}", user.name);
+    tracing::debug!(peer = %origin.peer, "user {:?} connects to vhost {vhost:?}", principal.name);
+    let contact =
+        Contact { protocol: PROTOCOL.into(), origin, mechanism, properties, heartbeat, frame_max, channel_max };
+    let client = broker.connect(principal, vhost, contact).await;
+    let client = client.map_err(|error| Failure::Close(Fault { error, method: open.id() }))?;
     send(socket, Method::ConnectionOpenOk { reserved: "" }).await?;
     let terms =
         Terms { channel_max, frame_max: frame_max as usize, heartbeat, hears_of_cancels, hears_of_blocks, literal_qos };

@@ -11,26 +11,19 @@ mod driver;
 mod handshake;
 mod outgoing;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::serve::Listener as _;
-
-use super::listener::{Listener, Socket};
+use super::transport::Arrival;
 use crate::broker::Broker;
 
-pub async fn serve(mut listener: Listener, broker: Arc<Broker>) {
-    loop {
-        let (socket, peer) = listener.accept().await;
-        tokio::spawn(converse(socket, peer, broker.clone()));
+pub async fn converse(Arrival { mut socket, origin, unannounced }: Arrival, broker: Arc<Broker>) {
+    let (peer, patience) = (origin.peer, Duration::from_secs(broker.settings.handshake_timeout_seconds.into()));
+    if unannounced {
+        return tracing::warn!(%peer, "refused a connection: a balancer in proxy_from sent no PROXY header");
     }
-}
-
-async fn converse(mut socket: Socket, peer: SocketAddr, broker: Arc<Broker>) {
-    let patience = Duration::from_secs(broker.settings.handshake_timeout_seconds.into());
     // Boxed, so that a connection does not carry the handshake's state for the rest of its life.
-    let opened = Box::pin(tokio::time::timeout(patience, handshake::open(&mut socket, peer, &broker))).await;
+    let opened = Box::pin(tokio::time::timeout(patience, handshake::open(&mut socket, origin, &broker))).await;
     match opened {
         Ok(Some(connection)) => driver::drive(socket, connection, peer).await,
         Ok(None) => {}

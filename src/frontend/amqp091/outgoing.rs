@@ -2,7 +2,7 @@
 
 use super::channel::Waiting;
 use super::codec::{
-    BODY, FRAME_END, FRAME_OVERHEAD, Frame, METHOD, Method, frame_start, put_content, put_content_header,
+    BODY, FRAME_END, FRAME_OVERHEAD, Frame, Long, METHOD, Method, frame_start, put_content, put_content_header,
 };
 use super::connection::{Connection, Ending, Fault};
 use crate::broker::{Completion, Output};
@@ -47,6 +47,7 @@ impl Connection {
             Output::Cancelled(..) => {}
             Output::Completed(channel, result) => self.completed(channel, result),
             Output::Close(error) => self.fail(error.into()),
+            Output::LoginRenewed => self.send(0, Method::ConnectionUpdateSecretOk),
             Output::Blocked(alarm) => self.tell_blocked(alarm),
             Output::Unblocked => {
                 for (number, channel) in &mut self.channels {
@@ -143,6 +144,7 @@ impl Connection {
                 }
                 return;
             }
+            ((20, 10), Completion::Done) => Method::ChannelOpenOk { reserved: Long::default() },
             ((40, 40), Completion::Done) => Method::ExchangeUnbindOk,
             // Every other reply without arguments has the number after its request's.
             ((class, id), Completion::Done) => {

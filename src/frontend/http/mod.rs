@@ -1,54 +1,103 @@
-//! The HTTP port: probes, and the management API under RabbitMQ's paths.
+//! The HTTP port: probes, metrics, and the management API under RabbitMQ's paths.
 
+mod backup;
+mod bindings;
 mod cluster;
+mod connections;
+mod definitions;
+mod exchanges;
+mod health;
+mod limits;
+mod listing;
 mod login;
+mod messages;
+mod metrics;
+mod nodes;
+mod overview;
+mod parameters;
+mod permissions;
 mod policies;
+mod publish;
+mod queue_view;
 mod queues;
 mod reply;
-pub mod tables;
+mod statistics;
+mod users;
 mod vhosts;
 
-use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::{ConnectInfo, State};
-use axum::http::StatusCode;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::{Request, StatusCode};
 use axum::routing::get;
-use axum::serve::Listener as _;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 
-use super::listener::Listener;
+use super::transport::Arrival;
 use crate::broker::Broker;
+use login::Client;
 use reply::Refusal;
 
 /// How long a socket may sit without sending a request's headers.
 const HEADER_PATIENCE: Duration = Duration::from_secs(30);
+const MAX_BODY_BYTES: usize = 2_000_000;
 
 /// Empty while the node starts, which must not fail its liveness probe.
 pub type Started = Arc<OnceLock<Arc<Broker>>>;
 
-pub async fn serve(mut listener: Listener, broker: Started) {
-    let api = Router::new()
-        .merge(cluster::routes())
-        .merge(vhosts::routes())
-        .merge(queues::routes())
-        .merge(policies::routes())
-        .fallback(async || Refusal::not_found());
-    let routes = Router::new()
+pub fn routes(broker: Started) -> Router {
+    let api = [
+        backup::routes(),
+        bindings::routes(),
+        cluster::routes(),
+        connections::routes(),
+        definitions::routes(),
+        exchanges::routes(),
+        health::routes(),
+        limits::routes(),
+        messages::routes(),
+        nodes::routes(),
+        overview::routes(),
+        parameters::routes(),
+        permissions::routes(),
+        policies::routes(),
+        publish::routes(),
+        queues::routes(),
+        users::routes(),
+        vhosts::routes(),
+    ];
+    let api = api.into_iter().fold(Router::new(), Router::merge).fallback(async || Refusal::not_found());
+    Router::new()
+        .nest("/api", api)
+        .route("/metrics/per-object", get(metrics::of_queues))
+        .layer(axum::middleware::from_fn_with_state(broker.clone(), login::require))
+        // Only what is added below needs no login.
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
-        .nest("/api", api.layer(axum::middleware::from_fn_with_state(broker.clone(), login::require)))
-        .with_state(broker);
-    loop {
-        let (socket, peer) = listener.accept().await;
-        let service = tower_layer::Layer::layer(&axum::Extension(ConnectInfo::<SocketAddr>(peer)), routes.clone());
-        let mut server = hyper::server::conn::http1::Builder::new();
-        server.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE);
-        tokio::spawn(server.serve_connection(TokioIo::new(socket), TowerToHyperService::new(service)));
-    }
+        .route("/metrics", get(metrics::of_node))
+        .fallback(async || Refusal::not_found())
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .with_state(broker)
+}
+
+pub async fn converse(Arrival { socket, origin, unannounced }: Arrival, routes: Router) {
+    let (routes, client) = (TowerToHyperService::new(routes), Arc::new(Client { origin, unannounced }));
+    let service = service_fn(move |mut request: Request<hyper::body::Incoming>| {
+        request.extensions_mut().insert(client.clone());
+        // RabbitMQ ignores a slash at the end of a path, and NServiceBus sends one.
+        if let Some(path) = request.uri().path().strip_suffix('/').filter(|path| !path.is_empty())
+            && let Ok(uri) = format!("{path}?{}", request.uri().query().unwrap_or_default()).parse()
+        {
+            *request.uri_mut() = uri;
+        }
+        routes.call(request)
+    });
+    let mut server = hyper::server::conn::http1::Builder::new();
+    server.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE);
+    _ = server.serve_connection(TokioIo::new(socket), service).await;
 }
 
 async fn ready(State(broker): State<Started>) -> (StatusCode, String) {

@@ -1,25 +1,29 @@
 //! `/api/policies` and `/api/operator-policies`.
 
-use std::sync::Arc;
-
 use axum::body::Bytes;
 use axum::extract::Path;
 use axum::http::StatusCode;
+use axum::response::Response;
 use axum::routing::get;
 use axum::{Extension, Json, Router};
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
-use super::reply::{Result, created, parse};
-use super::{Started, tables};
-use crate::broker::Broker;
+use super::Started;
+use super::listing::Listing;
+use super::login::Caller;
+use super::reply::{Result, parse};
+use crate::auth::Role;
+use crate::definitions::entries::PolicyEntry;
+use crate::definitions::export;
 use crate::ids::Name;
-use crate::topology::{Command, Policy, PolicyKind};
+use crate::topology::{Command, PolicyKind, Vhost};
+
+type Kind = Extension<PolicyKind>;
 
 pub fn routes() -> Router<Started> {
     let of_kind = |prefix: &str, kind: PolicyKind| {
         Router::new()
-            .route(prefix, get(list_all))
+            .route(prefix, get(list))
             .route(&format!("{prefix}/{{vhost}}"), get(list))
             .route(&format!("{prefix}/{{vhost}}/{{name}}"), get(show).put(put).delete(delete))
             .layer(Extension(kind))
@@ -27,63 +31,31 @@ pub fn routes() -> Router<Started> {
     of_kind("/policies", PolicyKind::User).merge(of_kind("/operator-policies", PolicyKind::Operator))
 }
 
-fn describe(policy: &Arc<Policy>) -> Value {
-    let whole = policy.priority as i64;
-    json!({
-        "vhost": policy.vhost, "name": policy.name, "pattern": policy.pattern, "apply-to": policy.apply_to.name(),
-        "definition": tables::to_json(policy.definition.view()),
-        "priority": if whole as f64 == policy.priority { json!(whole) } else { json!(policy.priority) },
-    })
+async fn list(caller: Caller, Extension(kind): Kind, listing: Listing, only: Option<Path<Name>>) -> Result<Response> {
+    let policies = caller.vhosts(only.as_deref())?.into_iter().flat_map(|vhost| vhost.policies(kind));
+    listing.answer(policies.collect(), |policy| &policy.name, |policy| export::policy(policy))
 }
 
-async fn list_all(Extension(broker): Extension<Arc<Broker>>, Extension(kind): Extension<PolicyKind>) -> Json<Value> {
-    Json(broker.topology.current().vhosts.values().flat_map(|vhost| vhost.policies(kind)).map(describe).collect())
+async fn show(caller: Caller, Extension(kind): Kind, Path((vhost, name)): Path<(Name, Name)>) -> Result<Json<Value>> {
+    Ok(Json(export::policy(caller.vhost(&vhost)?.policy(kind, &name)?)))
 }
 
-async fn list(
-    Extension(broker): Extension<Arc<Broker>>,
-    Extension(kind): Extension<PolicyKind>,
-    Path(vhost): Path<Name>,
-) -> Result<Json<Value>> {
-    Ok(Json(broker.topology.current().vhost(&vhost)?.policies(kind).map(describe).collect()))
-}
-
-async fn show(
-    Extension(broker): Extension<Arc<Broker>>,
-    Extension(kind): Extension<PolicyKind>,
-    Path((vhost, name)): Path<(Name, Name)>,
-) -> Result<Json<Value>> {
-    Ok(Json(describe(broker.topology.current().vhost(&vhost)?.policy(kind, &name)?)))
-}
-
-#[derive(Deserialize)]
-struct Settings {
-    pattern: String,
-    definition: Map<String, Value>,
-    priority: Option<f64>,
-    #[serde(rename = "apply-to")]
-    apply_to: Option<String>,
+fn vhost_to_change<'a>(caller: &'a Caller, kind: PolicyKind, vhost: &str) -> Result<&'a Vhost> {
+    caller.require(if kind == PolicyKind::Operator { Role::Administrator } else { Role::Policymaker })?;
+    caller.vhost(vhost)
 }
 
 async fn put(
-    Extension(broker): Extension<Arc<Broker>>,
-    Extension(kind): Extension<PolicyKind>,
+    caller: Caller,
+    Extension(kind): Kind,
     Path((vhost, name)): Path<(Name, Name)>,
     body: Bytes,
 ) -> Result<StatusCode> {
-    let new = broker.topology.current().vhost(&vhost)?.policy(kind, &name).is_err();
-    let Settings { pattern, definition, priority, apply_to } = parse(&body)?;
-    let (apply_to, definition) = (apply_to.as_deref().unwrap_or("all"), tables::from_json(&definition)?);
-    let policy = Policy::new((vhost, kind, name), &pattern, apply_to, priority.unwrap_or(0.0), &definition)?;
-    broker.change(Command::PutPolicy(policy.into())).await?;
-    Ok(created(new))
+    let new = vhost_to_change(&caller, kind, &vhost)?.policy(kind, &name).is_err();
+    caller.change(parse::<PolicyEntry>(&body)?.command((vhost, kind, name))?, new).await
 }
 
-async fn delete(
-    Extension(broker): Extension<Arc<Broker>>,
-    Extension(kind): Extension<PolicyKind>,
-    Path((vhost, name)): Path<(Name, Name)>,
-) -> Result<StatusCode> {
-    broker.change(Command::DeletePolicy { vhost, kind, name }).await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn delete(caller: Caller, Extension(kind): Kind, Path((vhost, name)): Path<(Name, Name)>) -> Result<StatusCode> {
+    vhost_to_change(&caller, kind, &vhost)?;
+    caller.change(Command::DeletePolicy { vhost, kind, name }, false).await
 }

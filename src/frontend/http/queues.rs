@@ -1,204 +1,135 @@
 //! `/api/queues`.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
+use axum::response::Response;
 use axum::routing::get;
-use axum::{Extension, Json, Router, routing};
-use futures_util::StreamExt;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
-use tokio::time::{Instant, timeout_at};
+use axum::{Json, Router, routing};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::reply::{Refusal, Result, created, parse};
-use super::{Started, tables};
-use crate::broker::Broker;
-use crate::ids::{ClientId, Name};
-use crate::message::{Table, TableBuilder};
-use crate::queue::{DeadLetters, Status};
-use crate::topology::{Command, QueueDeclaration, QueueDef};
+use super::Started;
+use super::connections::describe_consumers;
+use super::listing::{Listing, compare, field};
+use super::login::Caller;
+use super::queue_view::{quick_reader, view};
+use super::reply::{Refusal, Result, parse};
+use crate::auth::Right;
+use crate::blocking::aside;
+use crate::broker::{Census, Depth, Selection};
+use crate::definitions::entries::QueueEntry;
+use crate::ids::Name;
+use crate::topology::QueueDef;
 
-/// How long a request waits for shards that do not answer, whose queues are then shown as down.
-const STATUS_PATIENCE: Duration = Duration::from_secs(5);
-const STATUSES_AT_ONCE: usize = 256;
+/// For more queues than this, it is quicker to ask the shards for all that they have.
+const MAX_NAMED: usize = 2000;
 
 pub fn routes() -> Router<Started> {
     Router::new()
-        .route("/queues", get(list_all))
+        .route("/queues", get(list))
+        .route("/queues/detailed", get(list))
         .route("/queues/{vhost}", get(list))
         .route("/queues/{vhost}/{name}", get(show).put(put).delete(delete))
         .route("/queues/{vhost}/{name}/contents", routing::delete(purge))
 }
 
-#[derive(Serialize)]
-struct Description {
-    name: Name,
-    vhost: Name,
-    r#type: &'static str,
-    state: &'static str,
-    node: Option<Name>,
-    leader: Option<Name>,
-    members: Vec<Name>,
-    durable: bool,
-    auto_delete: bool,
-    exclusive: bool,
-    #[serde(serialize_with = "tables::serialize")]
-    arguments: Table,
-    policy: Option<Name>,
-    operator_policy: Option<Name>,
-    #[serde(serialize_with = "tables::serialize")]
-    effective_policy_definition: Table,
-    #[serde(flatten)]
-    counts: Option<Counts>,
+/// A queue with the place of its vhost and its name, so that sorting follows no pointer but the name's.
+type Row<'a> = (usize, &'a str, &'a QueueDef);
+
+async fn census(caller: &Caller, rows: &[Row<'_>]) -> Census {
+    match rows.len() {
+        ..=MAX_NAMED => caller.broker.census_of_queues(rows.iter().map(|row| row.2.target).collect::<Vec<_>>()).await,
+        _ => caller.broker.census_of_shards(|_| true).await,
+    }
 }
 
-#[derive(Serialize)]
-struct Counts {
-    messages: u64,
-    messages_ready: u64,
-    messages_unacknowledged: u64,
-    messages_delayed: u64,
-    message_bytes_ready: u64,
-    consumers: u32,
-    dead_letters: DeadLetters,
-}
-
-impl From<Status> for Counts {
-    fn from(Status { ready, ready_bytes, unacknowledged, backing_off, consumers, dead_letters }: Status) -> Self {
-        Self {
-            messages: ready + unacknowledged + backing_off,
-            messages_ready: ready,
-            messages_unacknowledged: unacknowledged,
-            messages_delayed: backing_off,
-            message_bytes_ready: ready_bytes,
-            consumers,
-            dead_letters,
+async fn list(caller: Caller, listing: Listing, only: Option<Path<Name>>) -> Result<Response> {
+    let vhosts = caller.vhosts(only.as_deref())?;
+    let weight = vhosts.iter().map(|vhost| vhost.queues.len()).sum::<usize>() << 9;
+    let (mut rows, by_name) = (Vec::<Row<'_>>::new(), |a: &Row<'_>, b: &Row<'_>| (a.0, a.1).cmp(&(b.0, b.1)));
+    let counts = aside(weight, || {
+        for (place, vhost) in vhosts.iter().enumerate() {
+            rows.extend(vhost.queues.iter().map(|(name, queue)| (place, &**name, &**queue)));
         }
+        listing.filter(&mut rows, |row| row.1)
+    });
+    // Unless the order depends on the figures, only those of the page are gathered.
+    let by_field = listing.sort.as_deref().filter(|path| !["name", "vhost"].contains(path));
+    match listing.sort.as_deref() {
+        Some("name") => aside(weight, || listing.narrow(&mut rows, |a, b| (a.1, a.0).cmp(&(b.1, b.0))))?,
+        _ if by_field.is_none() => aside(weight, || listing.narrow(&mut rows, by_name))?,
+        _ => {}
     }
-}
-
-fn describe(broker: &Broker, queue: &QueueDef, status: Option<Status>) -> Description {
-    let (topology, shard) = (broker.topology.current(), queue.target.shard);
-    let node_name = |node| topology.nodes.get(&node).map(|node| node.name.clone());
-    let leader = broker.topology.cluster.leader_of(shard).and_then(node_name);
-    let (kind, policy) = (queue.declared().kind.name(), queue.policy.as_deref());
-    let declared = queue.arguments.view().iter().filter(|(name, _)| *name != b"x-queue-type");
-    Description {
-        name: queue.name.clone(),
-        vhost: queue.vhost.clone(),
-        r#type: kind,
-        state: if status.is_some() { "running" } else { "down" },
-        node: leader.clone(),
-        leader,
-        members: topology
-            .shards
-            .get(&shard)
-            .iter()
-            .flat_map(|shard| &shard.replicas)
-            .copied()
-            .filter_map(node_name)
-            .collect(),
-        durable: queue.durable,
-        auto_delete: queue.auto_delete,
-        exclusive: queue.owner.is_some(),
-        arguments: declared.collect::<TableBuilder>().string("x-queue-type", kind).finish(),
-        policy: policy.and_then(|each| each.policy.clone()),
-        operator_policy: policy.and_then(|each| each.operator_policy.clone()),
-        effective_policy_definition: policy.map(|each| each.definition.clone()).unwrap_or_default(),
-        counts: status.map(Counts::from),
+    let census = if listing.wants_statistics { Some(census(&caller, &rows).await) } else { None };
+    let figures = |queue: &QueueDef| census.as_ref().map(|census| census.of(queue.target));
+    if let Some(path) = by_field {
+        aside(weight, || {
+            let quick = quick_reader(path);
+            let key = |queue| match &quick {
+                Some(read) => figures(queue).flatten().map(|figures| read(&figures)).into(),
+                None => field(&json!(view(&caller, queue, figures(queue))), path).clone(),
+            };
+            let mut keyed: Vec<(Value, _)> = rows.iter().map(|row| (key(row.2), *row)).collect();
+            listing.narrow(&mut keyed, |a, b| compare(&a.0, &b.0).then_with(|| by_name(&a.1, &b.1)))?;
+            rows = keyed.into_iter().map(|(_, row)| row).collect();
+            Result::Ok(())
+        })?;
     }
+    Ok(listing.respond(counts, rows.iter().map(|row| view(&caller, row.2, figures(row.2)))))
 }
 
-async fn describe_all(broker: &Broker, mut queues: Vec<Arc<QueueDef>>) -> Vec<Description> {
-    // Shard by shard and side by side, so that a silent shard hides only its own queues.
-    queues.sort_unstable_by_key(|queue| queue.target);
-    let deadline = Instant::now() + STATUS_PATIENCE;
-    let mut shards = Vec::new();
-    for queues in queues.chunk_by(|a, b| a.target.shard == b.target.shard) {
-        let described = futures_util::stream::iter(queues.to_vec()).map(move |queue| async move {
-            let status = timeout_at(deadline, broker.queue_status(&queue)).await;
-            describe(broker, &queue, status.ok().and_then(|status| status.ok()))
-        });
-        shards.push(described.buffer_unordered(STATUSES_AT_ONCE).collect::<Vec<_>>());
+async fn show(caller: Caller, listing: Listing, Path((vhost, name)): Path<(Name, Name)>) -> Result<Json<Value>> {
+    let queue = caller.vhost(&vhost)?.queues.get(&name).ok_or_else(Refusal::not_found)?;
+    let census = caller.broker.census_of_queues([queue.target]).await;
+    let mut connections = Vec::new();
+    if census.of(queue.target).is_some_and(|figures| figures.status.consumers > 0) {
+        let selection = Selection { vhost: Some(vhost), consuming: Some(queue.target.queue), ..Selection::default() };
+        connections = caller.broker.find_connections(selection, Depth::Consumers).await;
     }
-    let mut all: Vec<_> = futures_util::future::join_all(shards).await.into_iter().flatten().collect();
-    all.sort_unstable_by(|a, b| (&a.vhost, &a.name).cmp(&(&b.vhost, &b.name)));
-    all
+    let consumers = describe_consumers(&caller, &connections, &census);
+    let tag_of =
+        |wanted: &dyn Fn(&&Value) -> bool| json!(consumers.iter().find(wanted).map(|each| &each["consumer_tag"]));
+    let mut shown = json!(view(&caller, queue, Some(census.of(queue.target))));
+    shown["exclusive_consumer_tag"] = tag_of(&|each| each["exclusive"] == true);
+    shown["single_active_consumer_tag"] = tag_of(&|each| each["activity_status"] == "single_active");
+    shown["consumer_details"] = consumers.into();
+    Ok(Json(listing.columns_of(shown)))
 }
 
-async fn list_all(Extension(broker): Extension<Arc<Broker>>) -> Json<Vec<Description>> {
-    let queues = broker.topology.current().queues.values().cloned().collect();
-    Json(describe_all(&broker, queues).await)
+/// Finds a queue on which the caller has a right. One that is exclusive to a connection is refused.
+pub fn find(caller: &Caller, right: Right, (vhost, name): &(Name, Name)) -> Result<Arc<QueueDef>> {
+    let vhost = caller.vhost(vhost)?;
+    let queue = vhost.queue(name, caller.client())?;
+    caller.principal.check_queue(vhost, right, name)?;
+    Ok(queue.clone())
 }
 
-async fn list(Extension(broker): Extension<Arc<Broker>>, Path(vhost): Path<Name>) -> Result<Json<Vec<Description>>> {
-    let queues = broker.topology.current().vhost(&vhost)?.queues.values().cloned().collect();
-    Ok(Json(describe_all(&broker, queues).await))
-}
-
-async fn show(
-    Extension(broker): Extension<Arc<Broker>>,
-    Path((vhost, name)): Path<(Name, Name)>,
-) -> Result<Json<Description>> {
-    let queue = broker.topology.current().vhost(&vhost)?.queues.get(&name).cloned();
-    describe_all(&broker, Vec::from_iter(queue)).await.pop().map(Json).ok_or_else(Refusal::not_found)
-}
-
-fn client(broker: &Broker) -> ClientId {
-    ClientId::of_api(broker.incarnation())
-}
-
-/// Refuses a queue that is exclusive to a connection.
-fn find(broker: &Broker, (vhost, name): (Name, Name)) -> Result<Arc<QueueDef>> {
-    Ok(broker.topology.current().vhost(&vhost)?.queue(&name, client(broker))?.clone())
-}
-
-#[derive(Deserialize)]
-struct Settings {
-    #[serde(default)]
-    durable: bool,
-    #[serde(default)]
-    auto_delete: bool,
-    arguments: Option<Map<String, Value>>,
-}
-
-async fn put(
-    Extension(broker): Extension<Arc<Broker>>,
-    Path((vhost, name)): Path<(Name, Name)>,
-    body: Bytes,
-) -> Result<StatusCode> {
-    let new = !broker.topology.current().vhost(&vhost)?.queues.contains_key(&name);
-    let Settings { durable, auto_delete, arguments } = parse(&body)?;
-    if name.len() > 255 || name.contains(['\r', '\n']) {
-        return Err(Refusal::bad_request("a queue's name has at most 255 bytes, and no line break"));
-    }
-    let (arguments, client) = (tables::from_json(&arguments.unwrap_or_default())?, client(&broker));
-    let (server_named, exclusive) = (false, false);
-    let queue = QueueDeclaration { vhost, name, server_named, durable, exclusive, auto_delete, arguments, client };
-    broker.change(Command::DeclareQueue(queue)).await?;
-    Ok(created(new))
+async fn put(caller: Caller, Path((vhost, name)): Path<(Name, Name)>, body: Bytes) -> Result<StatusCode> {
+    let new = !caller.vhost(&vhost)?.queues.contains_key(&name);
+    let queue = parse::<QueueEntry>(&body)?.declaration(vhost, name, caller.client())?;
+    caller.change(caller.broker.prepare_declaration(&caller.principal, queue)?, new).await
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
-struct Conditions {
-    if_unused: bool,
+pub struct Conditions {
+    pub if_unused: bool,
     if_empty: bool,
 }
 
 async fn delete(
-    Extension(broker): Extension<Arc<Broker>>,
+    caller: Caller,
     Path(path): Path<(Name, Name)>,
     Query(Conditions { if_unused, if_empty }): Query<Conditions>,
 ) -> Result<StatusCode> {
-    broker.delete_queue(find(&broker, path)?, if_unused, if_empty).await?;
+    caller.broker.delete_queue(find(&caller, Right::Configure, &path)?, if_unused, if_empty).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn purge(Extension(broker): Extension<Arc<Broker>>, Path(path): Path<(Name, Name)>) -> Result<StatusCode> {
-    broker.purge_queue(&*find(&broker, path)?).await?;
+async fn purge(caller: Caller, Path(path): Path<(Name, Name)>) -> Result<StatusCode> {
+    caller.broker.purge_queue(&*find(&caller, Right::Read, &path)?).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -2,6 +2,7 @@
 
 use axum::Json;
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -25,8 +26,13 @@ impl Refusal {
         Self { status: StatusCode::BAD_REQUEST, error: "bad_request", reason: reason.into() }
     }
 
-    pub fn not_authorized(reason: &str) -> Self {
-        Self { status: StatusCode::UNAUTHORIZED, error: "not_authorized", reason: reason.into() }
+    /// RabbitMQ spells this one with a z, and the next with an s.
+    pub fn not_logged_in() -> Self {
+        Self { status: StatusCode::UNAUTHORIZED, error: "not_authorized", reason: "Not_Authorized".into() }
+    }
+
+    pub fn not_authorised(reason: &str) -> Self {
+        Self { status: StatusCode::UNAUTHORIZED, error: "not_authorised", reason: reason.into() }
     }
 
     pub fn unavailable(reason: impl Into<String>) -> Self {
@@ -38,7 +44,7 @@ impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         match error.code {
             Code::NotFound | Code::NotAllowed => Self::not_found(),
-            Code::AccessRefused => Self::not_authorized(&error.text),
+            Code::AccessRefused => Self::not_authorised(&error.text),
             Code::InternalError => Self::unavailable(error.text),
             _ => Self::bad_request(error.text),
         }
@@ -53,10 +59,13 @@ impl IntoResponse for Refusal {
 
 /// Reads JSON whatever the content type says, as RabbitMQ does. No body stands for an empty object.
 pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    serde_json::from_slice(if body.is_empty() { b"{}" } else { body })
-        .map_err(|error| Refusal::bad_request(if error.is_data() { error.to_string() } else { "not_json".into() }))
+    let parsed = crate::definitions::parse(if body.is_empty() { b"{}" } else { body }, |_| {});
+    parsed.map_err(|error| {
+        Refusal::bad_request(if error.code == Code::SyntaxError { "not_json".into() } else { error.text })
+    })
 }
 
-pub fn created(new: bool) -> StatusCode {
-    if new { StatusCode::CREATED } else { StatusCode::NO_CONTENT }
+/// A body that is JSON already.
+pub fn json_bytes(body: Vec<u8>) -> Response {
+    ([(CONTENT_TYPE, "application/json")], body).into_response()
 }

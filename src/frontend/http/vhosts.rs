@@ -1,84 +1,75 @@
 //! `/api/vhosts`.
 
-use std::sync::Arc;
-
 use axum::body::Bytes;
 use axum::extract::Path;
-use axum::http::StatusCode;
-use axum::routing::get;
-use axum::{Extension, Json, Router};
-use serde::Deserialize;
+use axum::http::{Method, StatusCode};
+use axum::response::Response;
+use axum::routing::{get, post};
+use axum::{Json, Router};
 use serde_json::{Value, json};
 
 use super::Started;
-use super::reply::{Refusal, Result, created, parse};
-use crate::broker::Broker;
-use crate::topology::{Command, VhostDef};
+use super::listing::Listing;
+use super::login::{Admin, Caller};
+use super::nodes::is_running;
+use super::reply::{Refusal, Result, parse};
+use super::statistics::{self, Backlog, extend};
+use crate::broker::reports::VhostReport;
+use crate::definitions::entries::VhostEntry;
+use crate::definitions::export;
+use crate::ids::Name;
+use crate::topology::{Command, Vhost, VhostDef};
 
 pub fn routes() -> Router<Started> {
-    Router::new().route("/vhosts", get(list)).route("/vhosts/{name}", get(show).put(put).delete(delete))
+    Router::new()
+        .route("/vhosts", get(list))
+        .route("/vhosts/{vhost}", get(show).put(put).delete(delete))
+        .route("/vhosts/{vhost}/deletion/protection", post(protect).delete(protect))
 }
 
-fn describe(VhostDef { name, description, tags, .. }: &VhostDef) -> Value {
-    let metadata = json!({ "description": description, "tags": tags, "default_queue_type": "classic" });
-    json!({
-        "name": name, "description": description, "tags": tags, "default_queue_type": "classic",
-        "metadata": metadata, "tracing": false,
+async fn describer<'a>(caller: &'a Caller, listing: &Listing) -> impl Fn(&&Vhost) -> Value + use<'a> {
+    let gather = async { tokio::join!(caller.broker.nodes(), Backlog::by_vhost(caller)) };
+    let gathered = if listing.wants_statistics { Some(gather.await) } else { None };
+    let state = |node| if is_running(&caller.broker, node) { "running" } else { "nodedown" };
+    let states: Value = caller.topology.nodes.values().map(|node| (&*node.name, state(node))).collect();
+    move |Vhost { def, .. }| {
+        let mut vhost = export::vhost(def);
+        (vhost["default_queue_type"], vhost["tracing"]) = (def.default_queue_type.name().into(), false.into());
+        (vhost["protected_from_deletion"], vhost["cluster_state"]) =
+            (json!(def.protected_from_deletion), states.clone());
+        let Some((nodes, backlogs)) = &gathered else { return vhost };
+        let clients: VhostReport = nodes.iter().filter_map(|node| node.vhosts.get(&Some(def.name.clone()))).sum();
+        let backlog = backlogs.get(&def.name).copied().unwrap_or_default();
+        extend(extend(vhost, statistics::traffic(&clients.traffic)), backlog.describe())
+    }
+}
+
+async fn list(caller: Caller, listing: Listing) -> Result<Response> {
+    let vhosts = caller.topology.vhosts.values().filter(|vhost| caller.monitors(vhost)).collect();
+    listing.answer(vhosts, |vhost| &vhost.def.name, describer(&caller, &listing).await)
+}
+
+async fn show(caller: Admin, listing: Listing, Path(name): Path<Name>) -> Result<Json<Value>> {
+    let vhost = caller.vhost(&name)?;
+    Ok(Json(listing.columns_of(describer(&caller, &listing).await(&vhost))))
+}
+
+async fn put(caller: Admin, Path(name): Path<Name>, body: Bytes) -> Result<StatusCode> {
+    let new = !caller.topology.vhosts.contains_key(&name);
+    caller.change(parse::<VhostEntry>(&body)?.command(name, &caller.topology, caller.stored_user())?, new).await
+}
+
+async fn delete(caller: Admin, Path(name): Path<Name>) -> Result<StatusCode> {
+    let protected = caller.vhost(&name).is_ok_and(|vhost| vhost.def.protected_from_deletion);
+    let deleted = caller.change(Command::DeleteVhost(name), false).await;
+    deleted.map_err(|refusal| Refusal {
+        status: if protected { StatusCode::PRECONDITION_FAILED } else { refusal.status },
+        ..refusal
     })
 }
 
-async fn list(Extension(broker): Extension<Arc<Broker>>) -> Json<Value> {
-    Json(broker.topology.current().vhosts.values().map(|vhost| describe(&vhost.def)).collect())
-}
-
-async fn show(Extension(broker): Extension<Arc<Broker>>, Path(name): Path<String>) -> Result<Json<Value>> {
-    Ok(Json(describe(&broker.topology.current().vhost(&name)?.def)))
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "tags as a list, or as one string with commas")]
-enum Tags {
-    Listed(Vec<String>),
-    Joined(String),
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Settings {
-    description: Option<String>,
-    tags: Option<Tags>,
-    tracing: Option<bool>,
-    #[serde(alias = "defaultqueuetype")]
-    default_queue_type: Option<String>,
-}
-
-async fn put(Extension(broker): Extension<Arc<Broker>>, Path(name): Path<String>, body: Bytes) -> Result<StatusCode> {
-    let Settings { description, tags, tracing, default_queue_type } = parse(&body)?;
-    if name.len() > 255 {
-        return Err(Refusal::bad_request("a vhost's name has at most 255 bytes"));
-    }
-    if tracing == Some(true) {
-        return Err(Refusal::bad_request("tracing is not supported"));
-    }
-    // Both mean what every durable queue without a type already is: replicated.
-    if let Some(other) = default_queue_type.filter(|kind| !["", "undefined", "classic", "quorum"].contains(&&**kind)) {
-        return Err(Refusal::bad_request(format!("default_queue_type '{other}' is not supported")));
-    }
-    let current = broker.topology.current().vhosts.get(&*name).map(|vhost| vhost.def.clone());
-    let mut def = current.as_deref().cloned().unwrap_or(VhostDef { name: name.into(), ..VhostDef::default() });
-    def.description = description.unwrap_or(def.description);
-    def.tags = match tags {
-        Some(Tags::Listed(tags)) => tags,
-        Some(Tags::Joined(tags)) => {
-            tags.split(',').map(str::trim).filter(|tag| !tag.is_empty()).map(Into::into).collect()
-        }
-        None => def.tags,
-    };
-    broker.change(Command::PutVhost(def)).await?;
-    Ok(created(current.is_none()))
-}
-
-async fn delete(Extension(broker): Extension<Arc<Broker>>, Path(name): Path<String>) -> Result<StatusCode> {
-    broker.change(Command::DeleteVhost(name.into())).await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn protect(caller: Admin, method: Method, Path(name): Path<Name>) -> Result<StatusCode> {
+    let def =
+        VhostDef { protected_from_deletion: method == Method::POST, ..VhostDef::clone(&caller.vhost(&name)?.def) };
+    caller.change(Command::PutVhost(def), false).await
 }

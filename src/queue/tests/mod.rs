@@ -140,6 +140,9 @@ impl Trial {
             }
         }
         self.conclude(first_new, touched);
+        if self.random.random_bool(0.1) {
+            self.browse();
+        }
     }
 
     fn finish_writes(&mut self) {

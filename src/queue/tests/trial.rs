@@ -187,6 +187,31 @@ impl Trial {
         assert_eq!(std::mem::take(&mut self.dead), expected);
     }
 
+    /// Pages through the queue, or a frozen copy of it.
+    pub fn browse(&mut self) {
+        use crate::queue::State::*;
+        let frozen = self.random.random_bool(0.3).then(|| self.rig.queue.frozen());
+        let queue = frozen.as_ref().unwrap_or(&self.rig.queue);
+        let state = *[None, Some(Ready), Some(Unacknowledged), Some(BackingOff)].choose(&mut self.random).unwrap();
+        let (mut ids, mut found) = (Selection::everything(), Vec::new());
+        while !ids.is_empty() {
+            let most = *[1, 7, 1000].choose(&mut self.random).unwrap();
+            let page = queue.browse(&Selection { ids, state, most }, &self.rig.context);
+            assert!(page.parcels.iter().map(|parcel| parcel.chunk.count()).sum::<u32>() <= most);
+            for parcel in &page.parcels {
+                found.extend(parcel.chunk.all().map(|message| (key_of(message.body), parcel.state)));
+            }
+            ids = page.rest;
+        }
+        let expected = self.model.items.iter().map(|(key, item)| match item.state {
+            State::Ready => (*key, Ready),
+            State::Held(..) => (*key, Unacknowledged),
+            State::BackingOff(_) => (*key, BackingOff),
+        });
+        assert_eq!(found, Vec::from_iter(expected.filter(|(_, own)| state.is_none_or(|state| state == *own))));
+        assert_eq!(queue.stored_messages(), self.model.items.len() as u64);
+    }
+
     /// Crashes, with some of the entries that were not yet known to be committed.
     pub fn reload(&mut self) {
         let entry = self.random.random_range(self.rig.committed..=self.rig.written);

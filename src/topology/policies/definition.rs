@@ -23,7 +23,7 @@ struct Key {
     only: Option<QueueType>,
 }
 
-const KEYS: [Key; 19] = {
+const KEYS: [Key; 20] = {
     use QueueType::{Classic, Quorum};
     use Winner::*;
     const fn key(
@@ -53,6 +53,7 @@ const KEYS: [Key; 19] = {
         key("message-ttl", "message TTL", Lower, true, None),
         key("overflow", "overflow value", PolicyIfQuorum, true, None),
         key("queue-leader-locator", "queue leader locator value", Policy, false, None),
+        key("queue-master-locator", "queue master locator value", Policy, false, Some(Classic)),
         key("queue-mode", "queue-mode value", Argument, false, Some(Classic)),
         key("queue-version", "queue-version value", Argument, true, None),
     ]

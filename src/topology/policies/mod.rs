@@ -3,7 +3,6 @@
 //! What applies to a queue or an exchange is stored in its own record, so nothing else ever matches a pattern.
 
 mod definition;
-mod pattern;
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -15,9 +14,9 @@ use super::{ExchangeDef, QueueDef, Vhost};
 use crate::error::{Error, Result, refusal};
 use crate::ids::Name;
 use crate::message::Table;
+use crate::pattern::Pattern;
 use crate::queue::{Config, QueueType};
 pub(super) use definition::ALTERNATE_EXCHANGE;
-use pattern::Pattern;
 
 /// An operator policy is matched apart from the others, and caps what they and the arguments ask for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

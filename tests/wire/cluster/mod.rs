@@ -5,5 +5,6 @@ mod claims;
 mod damage;
 mod failover;
 mod formation;
+mod management;
 mod scaling;
 mod serving;

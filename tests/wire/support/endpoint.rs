@@ -1,14 +1,20 @@
 //! Where clients connect to: a node of our own, or a broker that is already running.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::ops::Deref;
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::Value;
+use serde_json::{Value, json};
+use tokio_rustls::rustls::{ClientConfig, ClientConnection, StreamOwned};
 
-use super::{Client, Node, PATIENCE, Wire};
+use super::{Client, Node, PATIENCE, Stream, Wire};
 
 pub const AMQP_PORT: u16 = 5672;
+pub const AMQPS_PORT: u16 = 5671;
 pub const HTTP_PORT: u16 = 15672;
+pub const HTTPS_PORT: u16 = 15671;
 
 #[derive(Clone)]
 pub struct Endpoint {
@@ -16,11 +22,21 @@ pub struct Endpoint {
     pub vhost: String,
     pub user: String,
     pub password: String,
+    /// These two hold for [`Endpoint::dial`] and [`Endpoint::fetch`].
+    pub proxy_header: Vec<u8>,
+    pub tls: Option<Arc<ClientConfig>>,
 }
 
 impl Endpoint {
     pub fn new(host: String) -> Self {
-        Self { host, vhost: "/".into(), user: "guest".into(), password: "guest".into() }
+        Self {
+            host,
+            vhost: "/".into(),
+            user: "guest".into(),
+            password: "guest".into(),
+            proxy_header: Vec::new(),
+            tls: None,
+        }
     }
 
     pub fn in_vhost(&self, vhost: &str) -> Self {
@@ -29,6 +45,57 @@ impl Endpoint {
 
     pub fn as_user(&self, user: &str, password: &str) -> Self {
         Self { user: user.into(), password: password.into(), ..self.clone() }
+    }
+
+    /// Adds a user whose password is `secret`, with these patterns for configure, write and read in this vhost.
+    pub fn add_user(&self, name: &str, tags: &str, [configure, write, read]: [&str; 3]) -> Self {
+        assert!(self.put(&format!("/api/users/{name}"), &json!({ "password": "secret", "tags": tags })).0 < 300);
+        let rights = json!({ "configure": configure, "write": write, "read": read });
+        assert!(self.put(&self.path_of("permissions", name), &rights).0 < 300);
+        self.as_user(name, "secret")
+    }
+
+    /// Takes the plain and the TLS port.
+    pub fn socket(&self, ports: [u16; 2]) -> (TcpStream, Box<dyn Stream>) {
+        let mut tcp = TcpStream::connect((self.host.as_str(), ports[usize::from(self.tls.is_some())])).unwrap();
+        tcp.set_nodelay(true).unwrap();
+        tcp.set_read_timeout(Some(PATIENCE)).unwrap();
+        tcp.set_write_timeout(Some(PATIENCE)).unwrap();
+        tcp.write_all(&self.proxy_header).unwrap();
+        let (handle, name) = (tcp.try_clone().unwrap(), self.host.clone().try_into().unwrap());
+        match &self.tls {
+            Some(tls) => (handle, Box::new(StreamOwned::new(ClientConnection::new(tls.clone(), name).unwrap(), tcp))),
+            None => (handle, Box::new(tcp)),
+        }
+    }
+
+    /// One request on a socket of its own, as this user. The status is 0 if there is no answer.
+    pub fn fetch(&self, request: &str, headers: &[&str]) -> (u16, String) {
+        let (mut socket, mut answer) = (self.socket([HTTP_PORT, HTTPS_PORT]).1, String::new());
+        let login = headers.is_empty().then(|| format!("authorization: {}", self.basic_login()));
+        let headers: String =
+            headers.iter().copied().chain(login.as_deref()).map(|line| format!("{line}\r\n")).collect();
+        _ = write!(socket, "{request} HTTP/1.0\r\n{headers}\r\n").and_then(|()| socket.read_to_string(&mut answer));
+        let status = answer.split(' ').nth(1).map_or(0, |status| status.parse().unwrap());
+        (status, answer.split_once("\r\n\r\n").unwrap_or_default().1.into())
+    }
+
+    /// The JSON of a GET that must succeed.
+    #[track_caller]
+    pub fn api(&self, path: &str) -> Value {
+        let (status, body) = self.http("GET", &format!("/api/{path}"));
+        assert_eq!(status, 200, "{path}: {body}");
+        body
+    }
+
+    /// Runs a client command as this user.
+    pub fn cli(&self, arguments: &[&str], input: &str) -> std::process::Output {
+        use std::process::Stdio;
+        let mut command = super::leveret();
+        command.args(arguments).env("LEVERET_URL", self.http_url());
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+        child.wait_with_output().unwrap()
     }
 
     /// A real client, with one channel in confirm mode.
@@ -47,7 +114,7 @@ impl Endpoint {
     }
 
     pub fn amqp_url(&self) -> String {
-        let Self { host, vhost, user, password } = self;
+        let Self { host, vhost, user, password, .. } = self;
         format!("amqp://{user}:{password}@{host}:{AMQP_PORT}/{}", vhost.replace('/', "%2f"))
     }
 
@@ -61,7 +128,11 @@ impl Endpoint {
     }
 
     pub fn put(&self, path: &str, body: &Value) -> (u16, Value) {
-        self.logged_in("PUT", path, &body.to_string())
+        self.send("PUT", path, body)
+    }
+
+    pub fn send(&self, method: &str, path: &str, body: &Value) -> (u16, Value) {
+        self.logged_in(method, path, &body.to_string())
     }
 
     /// The API's path for a queue or a policy in this vhost.
@@ -69,9 +140,16 @@ impl Endpoint {
         format!("/api/{collection}/{}/{name}", self.vhost.replace('/', "%2f"))
     }
 
-    fn logged_in(&self, method: &str, path: &str, body: &str) -> (u16, Value) {
-        let login = format!("Basic {}", BASE64_STANDARD.encode(format!("{}:{}", self.user, self.password)));
-        self.request(method, path, Some(&login), body).unwrap()
+    pub fn post(&self, path: &str, body: &Value) -> (u16, Value) {
+        self.logged_in("POST", path, &body.to_string())
+    }
+
+    pub fn basic_login(&self) -> String {
+        format!("Basic {}", BASE64_STANDARD.encode(format!("{}:{}", self.user, self.password)))
+    }
+
+    pub fn logged_in(&self, method: &str, path: &str, body: &str) -> (u16, Value) {
+        self.request(method, path, Some(&self.basic_login()), body).unwrap()
     }
 
     pub fn status_without_login(&self, path: &str) -> Option<u16> {

@@ -1,6 +1,8 @@
 //! The fixture, two clients, and ways to wait.
 
 mod arguments;
+mod certificates;
+mod browsing;
 mod client;
 mod cluster;
 mod disk;
@@ -16,6 +18,8 @@ use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 pub use arguments::*;
+pub use certificates::*;
+pub use browsing::*;
 pub use client::*;
 pub use cluster::*;
 pub use disk::*;
@@ -32,6 +36,9 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub const KIB: usize = 1024;
 pub const MIB: usize = 1024 * KIB;
+
+/// Patterns that let a user do everything.
+pub const EVERYTHING: [&str; 3] = [".*"; 3];
 
 /// An empty list of bodies, for comparisons.
 pub const NOTHING: [&str; 0] = [];

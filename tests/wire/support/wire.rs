@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use leveret::frontend::amqp091::codec::Method::{self, *};
 use leveret::frontend::amqp091::codec::{self, BODY, ContentHeader, FRAME_END, Frame, HEADER, HEARTBEAT, METHOD};
 
-use super::{AMQP_PORT, Endpoint, PATIENCE};
+use super::{AMQP_PORT, AMQPS_PORT, Endpoint, PATIENCE};
 
 pub const FRAME_MAX: u32 = 131_072;
 
@@ -75,9 +75,14 @@ impl fmt::Debug for Received {
     }
 }
 
+pub trait Stream: Read + Write + Send {}
+
+impl<S: Read + Write + Send> Stream for S {}
+
 pub struct Wire {
     pub(super) endpoint: Endpoint,
-    socket: BufReader<TcpStream>,
+    tcp: TcpStream,
+    socket: BufReader<Box<dyn Stream>>,
     /// The channel that methods are sent and expected on.
     pub(super) channel: u16,
     pub(super) frame_max: usize,
@@ -88,12 +93,14 @@ pub struct Wire {
 
 impl Wire {
     pub(super) fn dial(endpoint: Endpoint) -> Self {
-        let socket = TcpStream::connect((endpoint.host.as_str(), AMQP_PORT)).unwrap();
-        socket.set_nodelay(true).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        socket.set_write_timeout(Some(PATIENCE)).unwrap();
+        let (tcp, socket) = endpoint.socket([AMQP_PORT, AMQPS_PORT]);
         let (socket, frame_max) = (BufReader::new(socket), FRAME_MAX as usize);
-        Self { endpoint, socket, channel: 0, frame_max, deliveries: VecDeque::new(), heartbeats_received: 0 }
+        Self { endpoint, tcp, socket, channel: 0, frame_max, deliveries: VecDeque::new(), heartbeats_received: 0 }
+    }
+
+    /// As the management API names the connection.
+    pub fn name(&self) -> String {
+        format!("{} -> {}", self.tcp.local_addr().unwrap(), self.tcp.peer_addr().unwrap())
     }
 
     /// Switches to another channel, from now on.
@@ -211,9 +218,9 @@ impl Wire {
 
     #[track_caller]
     pub fn expect_silence(&mut self) {
-        self.socket.get_ref().set_read_timeout(Some(QUIET)).unwrap();
+        self.tcp.set_read_timeout(Some(QUIET)).unwrap();
         let silent = self.socket.fill_buf().is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
-        self.socket.get_ref().set_read_timeout(Some(PATIENCE)).unwrap();
+        self.tcp.set_read_timeout(Some(PATIENCE)).unwrap();
         assert!(silent && self.deliveries.is_empty(), "expected silence, got {:?}", self.receive());
     }
 }

@@ -118,6 +118,12 @@ impl Wire {
         self.connection_error()[..3].parse().unwrap()
     }
 
+    /// The error that ends the handshake at `connection.open`.
+    #[track_caller]
+    pub fn refused_vhost(&mut self) -> String {
+        self.log_in().tune(2047, FRAME_MAX, 0).ask_for_vhost().connection_error()
+    }
+
     /// A scratch vhost stands in for the default one.
     fn describe(&self, code: u16, text: &str) -> String {
         format!("{code} {}", text.replace(&format!("in vhost '{}'", self.endpoint.vhost), "in vhost '/'"))

@@ -1,4 +1,4 @@
-//! The regular expression of a policy.
+//! The regular expression of a policy or a permission.
 
 use std::fmt;
 

@@ -1,0 +1,157 @@
+//! What lies under every protocol: accepting connections, the PROXY header, and TLS.
+
+mod proxy;
+mod socket;
+mod tls;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use ipnet::IpNet;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::broker::Origin;
+use crate::settings::Settings;
+pub use socket::Socket;
+use socket::Stream;
+
+/// An address that is taken, but refuses connections until the node can serve them.
+pub struct Port {
+    socket: TcpSocket,
+    failure: String,
+}
+
+impl Port {
+    pub fn bind(protocol: &str, address: SocketAddr) -> anyhow::Result<Self> {
+        let bind = || {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            // Accepted sockets inherit these.
+            socket.set_nodelay(true)?;
+            socket.set_keepalive(true)?;
+            socket.bind(address).map(|()| socket)
+        };
+        let failure = format!("cannot listen for {protocol} on {address}");
+        Ok(Self { socket: bind().context(failure.clone())?, failure })
+    }
+
+    pub fn listen(self) -> anyhow::Result<TcpListener> {
+        self.socket.listen(4096).context(self.failure)
+    }
+}
+
+/// What all of a node's listeners share.
+pub struct Transport {
+    balancers: Vec<IpNet>,
+    patience: Duration,
+    tls: Option<Arc<tls::Acceptor>>,
+}
+
+/// A connection on which the client's own protocol comes next.
+pub struct Arrival {
+    pub socket: Socket,
+    pub origin: Origin,
+    /// It comes from a listed balancer without a PROXY header, so nobody knows who is behind it.
+    pub unannounced: bool,
+}
+
+/// The plain and the TLS port of one protocol, as far as the settings ask for them.
+pub struct Ports {
+    transport: Arc<Transport>,
+    ports: Vec<(Port, bool)>,
+}
+
+impl Transport {
+    pub fn new(settings: &Settings) -> anyhow::Result<Arc<Self>> {
+        let patience = Duration::from_secs(settings.handshake_timeout_seconds.into());
+        Ok(Arc::new(Self { balancers: settings.proxy_from.clone(), patience, tls: tls::Acceptor::start(settings)? }))
+    }
+
+    /// Takes the names that [`Settings::listeners`] gives the two ports.
+    pub fn bind(self: &Arc<Self>, settings: &Settings, [plain, secure]: [&str; 2]) -> anyhow::Result<Ports> {
+        let wanted = settings.listeners().filter(|(name, _)| [plain, secure].contains(name));
+        let bind = |(name, port): (&str, u16)| {
+            Ok((Port::bind(&name.to_uppercase(), SocketAddr::new(settings.bind, port))?, name == secure))
+        };
+        Ok(Ports { transport: self.clone(), ports: wanted.map(bind).collect::<anyhow::Result<_>>()? })
+    }
+
+    async fn greet(&self, mut stream: TcpStream, slot: OwnedSemaphorePermit, secure: bool) -> io::Result<Arrival> {
+        let canonical = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
+        let (peer, local) = (canonical(stream.peer_addr()?), canonical(stream.local_addr()?));
+        let (mut origin, mut unannounced) =
+            (Origin { peer, local, is_local: peer.ip().is_loopback(), tls: None }, false);
+        if self.balancers.iter().any(|network| network.contains(&peer.ip())) {
+            let header = proxy::read(&mut stream).await?;
+            // A client on the loopback of a balancer elsewhere is not on this machine.
+            origin.is_local &= header.flatten().is_some_and(|(client, _)| canonical(client).ip().is_loopback());
+            (origin.peer, origin.local) = header.flatten().map_or((peer, local), |(a, b)| (canonical(a), canonical(b)));
+            unannounced = header.is_none();
+        }
+        let stream = match self.tls.as_ref().filter(|_| secure) {
+            None => Stream::Plain(stream),
+            Some(acceptor) => {
+                let (stream, facts) = acceptor.accept(stream).await?;
+                origin.tls = Some(facts.into());
+                Stream::Secure(stream)
+            }
+        };
+        Ok(Arrival { socket: Socket { stream, _slot: slot }, origin, unannounced })
+    }
+}
+
+impl Ports {
+    /// Listens at once, and accepts for as long as the future runs. Beyond `max_sockets`, connections wait in the
+    /// kernel's backlog, so that they never use up the file descriptors that storage needs.
+    pub fn serve<C, F>(self, max_sockets: usize, converse: C) -> anyhow::Result<impl Future<Output = ()> + use<C, F>>
+    where
+        C: Fn(Arrival) -> F + Clone + Send + 'static,
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let (slots, mut listeners) = (Arc::new(Semaphore::new(max_sockets)), Vec::new());
+        for (port, secure) in self.ports {
+            listeners.push(accept(port.listen()?, secure, self.transport.clone(), slots.clone(), converse.clone()));
+        }
+        Ok(async move {
+            futures_util::future::join_all(listeners).await;
+            std::future::pending().await
+        })
+    }
+}
+
+async fn accept<F: Future<Output = ()> + Send + 'static>(
+    listener: TcpListener,
+    secure: bool,
+    transport: Arc<Transport>,
+    slots: Arc<Semaphore>,
+    converse: impl Fn(Arrival) -> F + Clone + Send + 'static,
+) {
+    loop {
+        let slot = slots.clone().acquire_owned().await.expect("the semaphore is never closed");
+        let (stream, peer) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        let (transport, converse) = (transport.clone(), converse.clone());
+        tokio::spawn(async move {
+            match tokio::time::timeout(transport.patience, transport.greet(stream, slot, secure)).await {
+                // A task of its own, so that a connection does not carry this one's state for the rest of its life.
+                Ok(Ok(arrival)) => _ = tokio::spawn(converse(arrival)),
+                Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
+                    tracing::warn!(%peer, "refused a connection: {:?}", error.to_string());
+                }
+                // Balancers' health checks connect and hang up all day.
+                Ok(Err(_)) => {}
+                Err(_) => tracing::warn!(%peer, "closing a connection that did not begin in {:?}", transport.patience),
+            }
+        });
+    }
+}
