@@ -13,8 +13,8 @@ mod options;
 pub mod record;
 mod salvage;
 mod torn_tail;
-mod watchdog;
 pub mod usage;
+mod watchdog;
 mod writer;
 
 use std::fmt::Display;

@@ -276,8 +276,7 @@ mod tests {
     fn replicas_and_leaders_stay_even_as_nodes_come_and_go() {
         let mut random = StdRng::seed_from_u64(9);
         for _ in 0..30 {
-            let mut topology =
-                after(&Topology::default(), Membership::Found { user: User::administrator("a", "b"), nodes: 1 });
+            let mut topology = after(&Topology::default(), Membership::Found { user: User::guest(), nodes: 1 });
             for step in 1..40 {
                 let known = topology.nodes.keys().copied().choose(&mut random).unwrap_or(0);
                 let name = format!("node-{}", random.random_range(0..8)).into();

@@ -44,7 +44,8 @@ const ROUTES: [(&str, &str); 6] = [
         POST bindings/%2f/e/x/q/q, GET bindings/%2f/e/x/q/q, GET bindings/%2f/e/x/q/q/k, DELETE bindings/%2f/e/x/q/q/k,
         GET policies/%2f, GET policies/%2f/p, GET operator-policies/%2f, GET operator-policies/%2f/p,
         GET vhost-limits/%2f, GET vhosts/%2f/connections, GET vhosts/%2f/channels, GET consumers/%2f,
-        GET aliveness-test/%2f",
+        GET aliveness-test/%2f, GET queues/%2f/q/messages, POST queues/%2f/q/redrive, POST queues/%2f/q/move,
+        PATCH queues/%2f/q/arguments, GET delayed-messages/%2f",
     ),
     (
         MONITORS,
@@ -75,7 +76,8 @@ const ROUTES: [(&str, &str); 6] = [
         DELETE parameters/vhost-limits/%2f/limits, DELETE vhost-limits/%2f/max-queues,
         PUT parameters/vhost-limits/%2f/limits, PUT operator-policies/%2f/new, DELETE operator-policies/%2f/new,
         PUT cluster-name, GET definitions, POST definitions, GET definitions/%2f, POST definitions/%2f,
-        PUT feature-flags/quorum_queue/enable, POST rebalance/queues, DELETE cluster/nodes/NODE/drain,
+        PUT feature-flags/quorum_queue/enable, POST rebalance/queues, POST backup, !POST restore,
+        DELETE cluster/nodes/NODE/drain,
         !PUT cluster/nodes/NODE/drain, !DELETE cluster/nodes/NODE, DELETE connections/CONNECTION,
         DELETE connections/username/guest",
     ),
@@ -89,7 +91,14 @@ fn body_for(path: &str) -> String {
         "pattern": "^none$", "definition": { "max-length": 9 }, "routing_key": "k", "payload": "", "count": 1,
         "ackmode": "ack_requeue_true", "durable": true,
     });
-    if path.starts_with("definitions") { "{}".into() } else { body.to_string() }
+    match path.rsplit('/').next() {
+        _ if path.starts_with("definitions") => json!({}),
+        Some("arguments") => json!({}),
+        Some("redrive") => json!({ "all": true }),
+        Some("move") => json!({ "all": true, "to": "other" }),
+        _ => body,
+    }
+    .to_string()
 }
 
 fn node_with_users() -> Node {
@@ -98,7 +107,7 @@ fn node_with_users() -> Node {
     for (name, tags) in USERS {
         node.in_vhost(if name == "outsider" { "elsewhere" } else { "/" }).add_user(name, tags, EVERYTHING);
     }
-    node.connect().exchange("x", "topic").queue("q");
+    node.connect().exchange("x", "topic").queue("q").queue("other");
     node
 }
 
@@ -119,7 +128,7 @@ fn each_route_serves_exactly_the_users_that_it_should() {
                 "nobody" => node.fetch(&format!("{verb} {path}"), &["accept: */*"]).0,
                 _ => node.as_user(user, "secret").logged_in(verb, &path, &body_for(route)).0,
             };
-            // A lone node can be neither drained nor removed, but gets as far as saying so.
+            // These cannot succeed here, as a drain of a lone node cannot, but get as far as saying so.
             let served = if method.starts_with('!') { 400..401 } else { 200..205 };
             let expected = if allowed.split(' ').any(|name| name == user) { served } else { 401..402 };
             assert!(expected.contains(&status), "{user} got {status} for {verb} {path}");
@@ -134,7 +143,7 @@ fn the_table_has_every_route_that_the_source_has() {
         ROUTES.iter().flat_map(|(_, all)| all.split(',')).map(|each| each.trim().split(' ').nth(1).unwrap()).collect();
     for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/frontend/http")).unwrap() {
         for found in pattern.captures_iter(&std::fs::read_to_string(file.unwrap().path()).unwrap()) {
-            let route = found.unwrap()[1].to_owned();
+            let route = found.unwrap().get(1).unwrap().as_str().to_owned();
             let fits = |path: &&str| {
                 let (wanted, given) = (route.rsplit('/'), path.rsplit('/'));
                 given.clone().count() >= wanted.clone().count()
@@ -237,6 +246,10 @@ fn the_api_needs_the_same_rights_as_amqp() {
         ("DELETE", "queues/%2f/q", 401),
         ("DELETE", "queues/%2f/q/contents", 401),
         ("POST", "queues/%2f/q/get", 401),
+        ("GET", "queues/%2f/q/messages", 401),
+        ("POST", "queues/%2f/q/redrive", 401),
+        ("POST", "queues/%2f/q/move", 401),
+        ("PATCH", "queues/%2f/q/arguments", 401),
         ("PUT", "exchanges/%2f/new", 401),
         ("DELETE", "exchanges/%2f/x", 401),
         ("POST", "exchanges/%2f/x/publish", 400),

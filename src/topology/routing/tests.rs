@@ -22,7 +22,7 @@ impl Bench {
         let mut bench = Self::default();
         let (node, name, address) = (1, Name::from("node"), String::new());
         let start = [
-            Membership::Found { user: User::administrator("guest", "guest"), nodes: 1 },
+            Membership::Found { user: User::guest(), nodes: 1 },
             Membership::Join { node, name: name.clone(), address: address.clone() },
             Membership::Register { node, name, address },
         ];

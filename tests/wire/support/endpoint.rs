@@ -201,7 +201,7 @@ impl Deref for ScratchVhost {
 impl Drop for ScratchVhost {
     fn drop(&mut self) {
         // A second panic, when the broker is gone, would abort every test.
-        let _ = std::panic::catch_unwind(|| self.http("DELETE", &self.path()));
+        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.http("DELETE", &self.path())));
     }
 }
 

@@ -1,8 +1,8 @@
 //! The fixture, two clients, and ways to wait.
 
 mod arguments;
-mod certificates;
 mod browsing;
+mod certificates;
 mod client;
 mod cluster;
 mod disk;
@@ -18,8 +18,8 @@ use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 pub use arguments::*;
-pub use certificates::*;
 pub use browsing::*;
+pub use certificates::*;
 pub use client::*;
 pub use cluster::*;
 pub use disk::*;
