@@ -24,7 +24,7 @@ struct User {
 }
 
 #[derive(clap::Args)]
-struct Grant {
+struct InVhost {
     #[command(flatten)]
     user: User,
     /// The virtual host
@@ -63,7 +63,7 @@ enum Action {
     /// Let a user into a vhost. Each right is a regular expression for names
     Grant {
         #[command(flatten)]
-        grant: Grant,
+        grant: InVhost,
         #[arg(long, default_value = ".*")]
         configure: String,
         #[arg(long, default_value = ".*")]
@@ -72,7 +72,7 @@ enum Action {
         read: String,
     },
     /// Take away a user's permission for a vhost
-    Revoke(Grant),
+    Revoke(InVhost),
 }
 
 /// Never an argument, which other users of the machine and the shell's history would see.
@@ -128,11 +128,11 @@ fn perform(api: &Api, action: &Action) -> Result<(String, Value)> {
             let columns = [("VHOST", "/vhost"), ("CONFIGURE", "/configure"), ("WRITE", "/write"), ("READ", "/read")];
             Ok((table_of(items(&all), &columns), all))
         }
-        Action::Grant { grant: Grant { user: User { name }, vhost }, configure, write, read } => {
+        Action::Grant { grant: InVhost { user: User { name }, vhost }, configure, write, read } => {
             api.put(&["permissions", vhost, name], &json!({ "configure": configure, "write": write, "read": read }))?;
             done(name, &format!("granted vhost {vhost:?} to"))
         }
-        Action::Revoke(Grant { user: User { name }, vhost }) => {
+        Action::Revoke(InVhost { user: User { name }, vhost }) => {
             api.delete(&["permissions", vhost, name])?;
             done(name, &format!("took vhost {vhost:?} from"))
         }

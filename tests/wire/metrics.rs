@@ -31,7 +31,7 @@ fn a_node_reports_its_traffic_under_rabbitmqs_names_and_names_no_queue() {
         ("rabbitmq_channels_opened_total", 1),
         ("rabbitmq_global_publishers", 1),
         ("rabbitmq_message_size_bytes_sum", 5005),
-        ("rabbitmq_message_size_bytes_bucket{le=\"100.0\"}", 1),
+        ("rabbitmq_message_size_bytes_bucket{le=\"100\"}", 1),
         ("rabbitmq_message_size_bytes_bucket{le=\"+Inf\"}", 2),
         ("leveret_lease_valid", 1),
         ("leveret_raft_leader{group=\"0\"}", 1),

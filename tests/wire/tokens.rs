@@ -31,6 +31,10 @@ fn hmac(secret: &str, changes: Value) -> String {
         .unwrap()
 }
 
+fn new_key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
+}
+
 fn signed(key: &KeyPair, id: &str) -> String {
     let header = Header { kid: Some(id.into()), ..Header::new(Algorithm::ES256) };
     jsonwebtoken::encode(
@@ -119,14 +123,14 @@ fn a_connection_ends_with_its_token_unless_it_brings_a_new_one() {
 
 #[test]
 fn a_public_key_verifies_but_is_never_a_shared_secret() {
-    let (key, file) = (KeyPair::generate().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let (key, file) = (new_key(), tempfile::NamedTempFile::new().unwrap());
     let node = || node_with("JWT_KEY_FILE", file.path().to_str().unwrap());
     std::fs::write(&file, key.serialize_pem()).unwrap();
     assert!(complaint(node()).contains("private key"));
     std::fs::write(&file, key.public_key_pem()).unwrap();
     let node = node().started();
     assert!(admits(&node, &signed(&key, "any")));
-    assert!(!admits(&node, &signed(&KeyPair::generate().unwrap(), "any")));
+    assert!(!admits(&node, &signed(&new_key(), "any")));
     assert!(!admits(&node, &hmac(&key.public_key_pem(), json!({}))));
 }
 
@@ -147,8 +151,7 @@ fn rotated_keys_are_fetched_but_not_for_every_bad_token() {
         let keys = json!([{ "kty": "unknown" }, { "kty": "EC", "crv": "P-256", "kid": id, "x": x, "y": y }]);
         served.lock().0 = json!({ "keys": keys }).to_string();
     };
-    let (node, [old, new]) =
-        (node_with("JWT_JWKS_URL", &url).started(), [(); 2].map(|()| KeyPair::generate().unwrap()));
+    let (node, [old, new]) = (node_with("JWT_JWKS_URL", &url).started(), [(); 2].map(|()| new_key()));
     publish(&old, "old");
     assert!(admits(&node, &signed(&old, "old")));
     assert!((0..50).all(|number| !admits(&node, &signed(&new, &number.to_string()))));

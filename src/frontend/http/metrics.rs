@@ -257,7 +257,7 @@ fn histogram(
     buckets: impl Iterator<Item = (u64, u64)>,
     per_unit: f64,
 ) -> fmt::Result {
-    let bound = |bound| if bound == u64::MAX { f64::MAX } else { bound as f64 / per_unit };
+    let bound = |bound| if bound == u64::MAX { f64::INFINITY } else { bound as f64 / per_unit };
     let buckets: Vec<_> = buckets.map(|(limit, count)| (bound(limit), count)).collect();
     let count = buckets.iter().map(|(_, count)| count).sum();
     page.0.encode_descriptor(name, help, None, Histogram)?.encode_histogram::<NoLabelSet>(
