@@ -86,6 +86,8 @@ pub enum Output {
         stored: bool,
     },
     Cancelled(SessionId, Name),
+    /// The session's latest [credit](Session::credit) has been drained.
+    Drained(SessionId),
     Completed(SessionId, Result<Completion>),
     Close(Error),
     /// An alarm holds up what the client has published.
@@ -235,7 +237,9 @@ impl Client {
                     self.sessions.remove(&id);
                 }
             }
-            Happening::Answer(Purpose::Resubscribe(_), Answer::Done | Answer::Unavailable) => {}
+            Happening::Answer(Purpose::Resubscribe(consumer), Answer::Done | Answer::Unavailable) => {
+                self.existing(consumer.session).into_iter().for_each(|mut session| session.resubscribed());
+            }
             Happening::Answer(Purpose::Resubscribe(consumer) | Purpose::Revoke(consumer), _) => {
                 self.receive(Event(Happening::Notice(consumer, 0, Notice::Cancelled)));
             }

@@ -201,6 +201,11 @@ impl<'a> TableRef<'a> {
         self.iter().filter(|(key, _)| !names.iter().any(|name| name.as_bytes() == *key)).collect()
     }
 
+    /// A copy with these entries at its end, in place of any that have their names.
+    pub fn with(self, more: TableRef<'a>) -> TableBuilder {
+        self.iter().filter(|(name, _)| more.get(name).is_none()).chain(more.iter()).collect()
+    }
+
     /// A copy with its entries in order, so that tables that differ only in order compare equal.
     pub fn sorted(self) -> Table {
         let mut entries: Vec<_> = self.iter().collect();

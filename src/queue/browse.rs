@@ -170,7 +170,9 @@ impl Queue {
                     reading.cost += READ_COST.max(record.chunk_size as usize);
                     context.disk.chunk(run.medium, record.chunk)
                 });
-                let chunk = if ids == run.ids() { whole.clone() } else { whole.messages(run.indexes(&ids)).collect() };
+                let chunk = record.annotated(whole, &run.indexes(&ids)).unwrap_or_else(|| {
+                    if ids == run.ids() { whole.clone() } else { whole.messages(run.indexes(&ids)).collect() }
+                });
                 reading.cost += chunk.size() + RUN_COST;
                 let label = Label {
                     priority: lane.priority(),

@@ -25,6 +25,8 @@ pub struct Subscription {
     pub timeout: Option<Millis>,
     /// Starts as after [`Flow::Ask`].
     pub asks: bool,
+    /// Gets only what [`Flow::Credit`] allows.
+    pub credited: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +41,9 @@ pub enum Flow {
     Room(u32),
     /// Undoes `Ask`.
     Free,
+    /// Allows `limit` messages since the consumer was opened. With `drain`, what cannot be used now is void, and
+    /// [`Notice::Spent`] says so with that number.
+    Credit { limit: u64, drain: Option<u32> },
 }
 
 /// What a queue remembers of a consumer across a change of leader.
@@ -78,6 +83,9 @@ struct Consumer {
     held_count: u32,
     unsent_bytes: u32,
     turn: Option<Rank>,
+    /// The messages that it has had since it was opened, and how many its credit allows.
+    handed: u64,
+    limit: Option<u64>,
 }
 
 impl Consumer {
@@ -85,8 +93,12 @@ impl Consumer {
         if self.prefetch == 0 { u32::MAX } else { self.prefetch.saturating_sub(self.held_count) }
     }
 
+    fn credit(&self) -> u32 {
+        self.limit.map_or(u32::MAX, |limit| limit.saturating_sub(self.handed).try_into().unwrap_or(u32::MAX))
+    }
+
     fn room(&self) -> u32 {
-        let prefetch = self.prefetch_room();
+        let prefetch = self.prefetch_room().min(self.credit());
         match self.gate {
             _ if self.unsent_bytes >= WINDOW_BYTES => 0,
             Gate::Granted(granted) => granted.min(prefetch),
@@ -113,6 +125,8 @@ pub(super) struct Consumers {
     rotation: BTreeMap<Rank, ConsumerId>,
     subscribers: BTreeMap<Rank, ConsumerId>,
     granted: BTreeSet<ConsumerId>,
+    /// The consumers that drain their credit, with the number to answer.
+    draining: BTreeMap<ConsumerId, u32>,
     /// The messages that are spoken for by offers.
     offered: u64,
     /// The consumers that have an offer to answer, by priority. Those of lower priority wait for them.
@@ -201,12 +215,13 @@ impl Consumers {
         Ok(())
     }
 
-    pub fn open(&mut self, id: ConsumerId, Subscription { prefetch, asks, timeout, .. }: Subscription) {
+    pub fn open(&mut self, id: ConsumerId, Subscription { prefetch, asks, timeout, credited, .. }: Subscription) {
+        self.draining.remove(&id);
         self.rooms.remove(&id);
         self.unwatched.extend((asks && self.is_subscribed(id)).then_some(id));
         self.update(id, |consumer| {
             if consumer.subscribed.is_some() {
-                consumer.timeout = timeout;
+                (consumer.timeout, consumer.handed, consumer.limit) = (timeout, 0, credited.then_some(0));
                 (consumer.prefetch, consumer.gate) = (prefetch.into(), if asks { Gate::Asking } else { Gate::Free });
             }
         });
@@ -243,6 +258,8 @@ impl Consumers {
         match flow {
             Flow::Ask if self.is_subscribed(id) => _ = self.unwatched.insert(id),
             Flow::Room(room @ 1..) if self.is_subscribed(id) => _ = self.rooms.insert(id, room),
+            Flow::Credit { drain: Some(number), .. } if self.is_subscribed(id) => _ = self.draining.insert(id, number),
+            Flow::Credit { .. } => _ = self.draining.remove(&id),
             Flow::Room(_) | Flow::Free => _ = self.rooms.remove(&id),
             _ => {}
         }
@@ -254,6 +271,7 @@ impl Consumers {
             (Flow::Grant(0), _) => consumer.gate = Gate::Closed,
             (Flow::Grant(messages), _) => consumer.gate = Gate::Granted(messages),
             (Flow::Free, _) => consumer.gate = Gate::Free,
+            (Flow::Credit { limit, .. }, _) => consumer.limit = Some(limit),
         });
     }
 
@@ -264,6 +282,7 @@ impl Consumers {
         let Some(rank) = rank else { return false };
         self.subscribers.remove(&rank);
         self.unwatched.remove(&id);
+        self.draining.remove(&id);
         self.rooms.remove(&id);
         self.exclusive = false;
         self.elect();
@@ -274,6 +293,10 @@ impl Consumers {
         let holder = self.all.entry(id).or_default();
         holder.held_count += (ids.end - ids.start) as u32;
         holder.held.insert(ids);
+    }
+
+    pub fn held(&self, id: ConsumerId, ids: &Range<MessageId>) -> Vec<Range<MessageId>> {
+        self.all.get(&id).into_iter().flat_map(|consumer| overlap(&consumer.held, ids)).collect()
     }
 
     pub fn take_held(&mut self, id: ConsumerId, ids: Range<MessageId>) -> SmallVec<[Range<MessageId>; 1]> {
@@ -316,6 +339,7 @@ impl Consumers {
             consumer.turn = None;
             consumer.held.insert(ids);
             consumer.held_count += count;
+            consumer.handed += u64::from(count);
             if consumer.subscribed.is_some() {
                 consumer.unsent_bytes += bytes;
             }
@@ -325,11 +349,18 @@ impl Consumers {
         });
     }
 
-    /// Ends the grants that cannot be used any further: all of them, if the queue is `empty`.
+    /// Ends the grants and drains that cannot be used any further: all of them, if the queue is `empty`.
     pub fn drain_grants(&mut self, empty: bool, effects: &mut Vec<Effect>) {
         let spent: SmallVec<[_; 2]> =
             self.granted.iter().copied().filter(|id| empty || self.all[id].turn.is_none()).collect();
         spent.into_iter().for_each(|id| self.end_grant(id, effects));
+        // One that only waits for its socket goes on afterwards.
+        let idle = |each: &Consumer| each.credit() == 0 || each.turn.is_none() && each.unsent_bytes < WINDOW_BYTES;
+        let drained: SmallVec<[_; 2]> = self.draining.extract_if(.., |id, _| empty || idle(&self.all[id])).collect();
+        for (id, number) in drained {
+            self.update(id, |consumer| consumer.limit = Some(consumer.handed));
+            effects.push(Effect::Notify(id, Notice::Spent(number)));
+        }
     }
 
     /// Has a consumer ask again at once, before one of lower priority takes what is left.

@@ -97,6 +97,8 @@ impl Queue {
             let chunk = self.fetch(ids.start, context);
             let run = run_at(&mut self.runs, ids.start).expect("a run with messages out is in memory");
             let (indexes, sender, durable) = (run.indexes(&ids), run.record.sender, run.is_durable());
+            let annotated = run.record.annotated(&chunk, &indexes).map(|chunk| (0..chunk.count(), chunk));
+            let (indexes, chunk) = annotated.unwrap_or((indexes, chunk));
             for message in chunk.messages(indexes) {
                 // As in RabbitMQ, a message that the queue could never keep is dropped for that before it can expire.
                 let too_much =

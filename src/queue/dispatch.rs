@@ -143,6 +143,9 @@ impl Queue {
         let mut indexes = fit(&chunk, run.indexes(&(first..end)), turn.bytes);
         let ids = first..first + indexes.len() as u64;
         let count = (returns.count > 0 && self.config.shows_delivery_count()).then_some(returns.count);
+        if let Some(annotated) = run.record.annotated(&chunk, &indexes) {
+            (indexes, chunk) = (0..annotated.count(), annotated);
+        }
         if count.is_some() || run.record.blind {
             chunk = as_delivered(&chunk, indexes, count);
             indexes = 0..chunk.count();
@@ -178,7 +181,8 @@ impl Queue {
             self.evict(first);
         }
         let remaining = self.ready_tally.messages.try_into().unwrap_or(u32::MAX);
-        let delivery = Delivery { chunk, indexes, first, sender, redelivered, committed, remaining };
+        let failures = returns.failures;
+        let delivery = Delivery { chunk, indexes, first, sender, redelivered, failures, committed, remaining };
         context.effects.push(Effect::Notify(turn.consumer, Notice::Deliver(delivery)));
         self.consumers.end_grant_if_spent(turn.consumer, &mut context.effects);
         true

@@ -7,6 +7,7 @@
 //! and "held by a consumer" as ranges of ids.
 
 mod admission;
+mod annotations;
 mod arguments;
 mod back_off;
 mod browse;
@@ -37,6 +38,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 pub use admission::{Admission, Arrival, Sender};
+pub use annotations::MAX_ANNOTATION_BYTES;
 pub use arguments::{ConsumerArguments, MAX_EXPIRY, check_equivalent, parse_expiration};
 pub use browse::{Label, Page, Parcel, Selection, State};
 pub use config::{Config, Overflow, Priorities, QueueType, Retry};
@@ -116,6 +118,8 @@ pub enum Notice {
     Offer(u32),
     /// A grant is over, with this much of it unused.
     Drained(u32),
+    /// The drain with this number is over.
+    Spent(u32),
     /// The queue refuses publishes when it is full, so it wants to hear of every change in [`Flow::Room`].
     Watch,
     /// The queue has ended the subscription.
@@ -129,6 +133,8 @@ pub struct Delivery {
     pub first: MessageId,
     pub sender: Sender,
     pub redelivered: bool,
+    /// How often consumers have failed with each, in a queue that counts returns.
+    pub failures: u32,
     /// The messages are on disk, so their ids mean the same after a restart or failover.
     pub committed: bool,
     /// The messages that are still ready after these.

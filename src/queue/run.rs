@@ -6,7 +6,7 @@ use rangemap::{RangeMap, RangeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Arrival, Deadline, MessageId, Millis, Sender, Shards, Tally};
-use crate::message::{Chunk, ChunkId};
+use crate::message::{Chunk, ChunkId, Table};
 
 /// Where a run is kept.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -37,6 +37,7 @@ pub struct RunRecord {
     pub(super) wakes: Option<Millis>,
     pub(super) settled: RangeSet<u32>,
     pub(super) returns: RangeMap<u32, Returns>,
+    pub(super) annotations: RangeMap<u32, Table>,
     /// In a spool: the shards that have a message already, while it waits for others.
     pub(super) served: RangeMap<u32, Shards>,
 }
@@ -118,6 +119,7 @@ impl Run {
             wakes: None,
             settled: RangeSet::new(),
             returns: RangeMap::new(),
+            annotations: RangeMap::new(),
             served: RangeMap::new(),
         };
         let medium = if durable { Medium::Journal } else { Medium::Memory };
@@ -219,6 +221,9 @@ impl Run {
         if self.record.live.messages > 0 {
             self.record.settled.insert(self.indexes(ids));
             self.record.returns.remove(self.indexes(ids));
+            if !self.record.annotations.is_empty() {
+                self.record.annotations.remove(self.indexes(ids));
+            }
             if !self.record.served.is_empty() {
                 self.record.served.remove(self.indexes(ids));
             }

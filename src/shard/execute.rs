@@ -139,7 +139,10 @@ impl Leader {
                 slot.queue.settle(consumer, ids.clone(), *outcome, context);
                 return slot.queue.has_changes();
             }
-            Command::Settle { .. } => {}
+            Command::Annotate(what) if [ANY_EPOCH, load].contains(&what.1) => {
+                slot.queue.annotate(consumer, what.0.clone(), &what.2)
+            }
+            Command::Settle { .. } | Command::Annotate(_) => {}
             Command::Flow(flow) => slot.queue.flow(consumer, *flow),
             Command::Get => slot.queue.get(consumer),
             Command::Release => {

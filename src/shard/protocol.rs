@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::Figures;
 use crate::ids::{ClientId, ConsumerId, QueueId, VhostId};
-use crate::message::Chunk;
+use crate::message::{Chunk, Table};
 use crate::queue::{Flow, Label, MessageId, Millis, Notice, Outcome, Page, Selection, Sender, Status, Subscription};
 
 /// Names the load of the shard that gave a message its id, or is [`ANY_EPOCH`].
@@ -67,6 +67,8 @@ pub enum Command {
         epoch: Epoch,
         outcome: Outcome,
     },
+    /// Adds headers to messages that the consumer holds.
+    Annotate(Box<(Range<MessageId>, Epoch, Table)>),
     Flow(Flow),
     Get,
     /// Cancels the consumer, and requeues what it holds.

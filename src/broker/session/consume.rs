@@ -89,7 +89,8 @@ impl Session<'_> {
         self.shared.has_claims |= exclusive
             || queue.as_ref().is_none_or(|queue| queue.owner.is_some() || queue.config().single_active_consumer);
         let (prefetch, timeout) = if no_ack { (0, Some(Millis::MAX)) } else { (self.state.prefetch, timeout) };
-        let subscription = Subscription { prefetch, priority, exclusive, timeout, asks: false };
+        let credited = self.state.credit.is_some();
+        let subscription = Subscription { prefetch, priority, exclusive, timeout, asks: false, credited };
         let tag = if tag.is_empty() { generate_name("amq.ctag") } else { tag.into() };
         let number = self.add_consumer(target, tag.clone(), subscription, no_ack, Phase::Starting);
         let (id, arguments, timeout) = (self.consumer_id(number), arguments.into(), timeout.filter(|_| !no_ack));
@@ -221,6 +222,7 @@ impl Session<'_> {
         match notice {
             Notice::Deliver(delivery) => self.deliver(number, epoch, delivery, getting),
             Notice::Offer(messages) => self.grant(number, messages),
+            Notice::Spent(grant) => self.drained(grant),
             Notice::Watch => self.watch(number),
             Notice::Drained(1..) | Notice::Cancelled if getting => {
                 self.state.awaited = None;
@@ -250,6 +252,7 @@ impl Session<'_> {
         shared.outbox.count(counters[usize::from(consumer.no_ack)], count);
         shared.outbox.count(Traffic::Redeliver, if delivery.redelivered { count } else { 0 });
         let first_tag = state.unacked.issue(count);
+        state.credit.iter_mut().for_each(|credit| credit.spend(count));
         if consumer.no_ack {
             shared.outbox.command(consumer.target, id, settle(Outcome::Ack));
         } else {
@@ -302,6 +305,7 @@ impl Session<'_> {
             let id = self.consumer_id(number);
             if phase == Phase::Subscribed {
                 self.state.shared_limit.starved.retain(|starved| *starved != number);
+                self.state.credit.iter_mut().for_each(|credit| credit.suspend());
                 self.subscribe(number, Purpose::Resubscribe(id));
                 self.revoke_grant(number);
             } else if matches!(self.state.awaited, Some(Awaited::Get(awaited, _)) if awaited == number) {

@@ -5,6 +5,7 @@
 
 mod confirms;
 mod consume;
+mod credit;
 mod declare;
 mod publish;
 mod reply_to;
@@ -67,6 +68,7 @@ pub(super) struct State {
     unacked: unacked::Unacked,
     prefetch: u16,
     shared_limit: settle::SharedLimit,
+    credit: Option<Box<credit::Credit>>,
     last_queue: Option<Name>,
     /// The address of the session's direct reply-to consumer.
     reply_to: Option<Name>,

@@ -1,11 +1,13 @@
 //! Acknowledgements, and the prefetch limits that they make room under.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use super::unacked::Held;
 use super::{Mode, Session};
-use crate::error::{Result, refusal};
-use crate::queue::{Flow, Outcome};
+use crate::error::{Result, refusal, refuse};
+use crate::message::TableRef;
+use crate::queue::{Flow, MAX_ANNOTATION_BYTES, Outcome};
 use crate::shard::protocol::Command;
 
 /// A prefetch limit for all of a session's consumers together. Their queues may be anywhere, so each queue offers
@@ -40,6 +42,25 @@ impl Session<'_> {
             return transaction.count_operation();
         }
         taken.iter().for_each(|held| self.let_go(*held, outcome));
+        self.share_out();
+        Ok(())
+    }
+
+    /// Settles those of the tags that are outstanding, at once even in a transaction. Messages that are not
+    /// acknowledged get the annotations as headers. It has no completion.
+    pub fn settle_range(&mut self, tags: Range<u64>, outcome: Outcome, annotations: TableRef<'_>) -> Result<()> {
+        let size = annotations.entries().len();
+        if size > MAX_ANNOTATION_BYTES {
+            refuse!(PreconditionFailed, "annotations of {size} bytes exceed the limit of {MAX_ANNOTATION_BYTES}");
+        }
+        while let Some(held @ Held { first, count, epoch, .. }) = self.state.unacked.take_first_of(&tags) {
+            if let Some(consumer) = self.state.consumers.get(&held.consumer).filter(|_| size > 0) {
+                let command = Command::Annotate((first..first + count, epoch, annotations.into()).into());
+                let id = self.consumer_id(held.consumer);
+                self.shared.outbox.command(consumer.target, id, command);
+            }
+            self.let_go(held, outcome);
+        }
         self.share_out();
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! The deliveries that a session has not settled, as ranges of tags.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
@@ -42,6 +43,20 @@ impl Unacked {
 
     pub fn insert(&mut self, held: Held) {
         self.ranges.insert(held.first_tag + held.count - 1, held);
+    }
+
+    /// Removes the first range that lies within `tags`.
+    pub fn take_first_of(&mut self, tags: &Range<u64>) -> Option<Held> {
+        let next = self.ranges.range_mut(tags.start..).next();
+        let (&last, rest) = next.filter(|(_, held)| held.first_tag.max(tags.start) < tags.end)?;
+        let mut own = rest.split_before(tags.end.min(last + 1));
+        if rest.count == 0 {
+            self.ranges.remove(&last);
+        }
+        if own.first_tag < tags.start {
+            self.insert(own.split_before(tags.start));
+        }
+        Some(own)
     }
 
     /// Removes a tag, and with `multiple` all before it. Fails, and removes nothing, if the tag is not held.
@@ -91,6 +106,10 @@ mod tests {
             let expected = valid.then(|| model.extract_if(.., |each, _| chosen(each)).collect::<Vec<_>>());
             let singly = |held: Held| (held.first_tag..).zip(held.first..held.first + held.count);
             assert_eq!(unacked.take(tag, multiple).map(|taken| taken.into_iter().flat_map(singly).collect()), expected);
+
+            let tags = tag..tag + random.random_range(0..4);
+            let taken = std::iter::from_fn(|| unacked.take_first_of(&tags)).flat_map(singly);
+            assert_eq!(Vec::from_iter(taken), Vec::from_iter(model.extract_if(tags, |_, _| true)));
         }
     }
 }

@@ -44,7 +44,7 @@ impl Connection {
             Output::Cancelled(channel, tag) if self.terms.hears_of_cancels => {
                 self.send(channel, Method::BasicCancel { tag: &tag, no_wait: true });
             }
-            Output::Cancelled(..) => {}
+            Output::Cancelled(..) | Output::Drained(_) => {}
             Output::Completed(channel, result) => self.completed(channel, result),
             Output::Close(error) => self.fail(error.into()),
             Output::LoginRenewed => self.send(0, Method::ConnectionUpdateSecretOk),

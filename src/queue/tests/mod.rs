@@ -169,6 +169,34 @@ impl Trial {
 }
 
 #[test]
+fn credit_bounds_deliveries_and_a_drain_voids_the_rest() {
+    let (mut rig, id) = (Rig::new(Config::default(), false), consumer(1));
+    let subscription = Subscription { credited: true, ..Subscription::default() };
+    rig.queue.subscribe(id, subscription, &rig.context).unwrap();
+    rig.queue.open(id, subscription);
+    // Returns the number of messages delivered, and the drain that has ended.
+    let mut turn = |published: usize, credit: Option<(u64, Option<u32>)>| {
+        for _ in 0..published {
+            let message = Message { exchange: b"", routing_key: b"", properties: b"\0\0", body: b"" };
+            let arrival = Arrival::new(Chunk::from_iter([message]), false, &mut rig.context);
+            rig.queue.publish(arrival, false, &mut rig.context);
+        }
+        credit.into_iter().for_each(|(limit, drain)| rig.queue.flow(id, Flow::Credit { limit, drain }));
+        rig.dispatch().into_iter().fold((0, None), |(count, spent), effect| match effect {
+            Effect::Notify(_, Notice::Deliver(delivery)) if spent.is_none() => (count + delivery.indexes.len(), None),
+            Effect::Notify(_, Notice::Spent(number)) => (count, Some(number)),
+            other => panic!("{other:?}"),
+        })
+    };
+    assert_eq!(turn(6, None), (0, None));
+    assert_eq!(turn(0, Some((2, None))), (2, None));
+    assert_eq!(turn(0, Some((3, Some(7)))), (1, Some(7)));
+    assert_eq!(turn(0, Some((50, Some(8)))), (3, Some(8)));
+    assert_eq!(turn(2, None), (0, None));
+    assert_eq!(turn(0, Some((7, None))), (1, None));
+}
+
+#[test]
 fn a_queue_does_what_its_model_does_through_paging_and_reloads() {
     let chosen = std::env::var("QUEUE_SEEDS").ok();
     let bounds = chosen.as_deref().and_then(|seeds| seeds.split_once(".."));
