@@ -39,6 +39,42 @@ fn lists_are_filtered_sorted_paged_and_cut_to_columns() {
 }
 
 #[test]
+fn keda_and_nservicebus_find_what_they_read() {
+    let node = Node::start();
+    node.put("/api/queues/%2f/jobs", &json!({ "durable": true, "arguments": { "x-queue-type": "quorum" } }));
+    node.connect().bind("other", "amq.topic", "k").publish("", "jobs", "x");
+    let page = node.api("queues/%2F?page=1&use_regex=true&pagination=false&name=%5Ejobs&page_size=100");
+    assert_eq!(page["page_count"], 1);
+    for queue in [&page["items"][0], &node.api("queues/%2F/jobs")] {
+        assert_eq!(["messages", "messages_ready", "messages_unacknowledged"].map(|name| &queue[name]), [1, 1, 0]);
+        let rates = ["publish_details", "deliver_get_details"].map(|name| &queue["message_stats"][name]["rate"]);
+        assert!(rates.iter().all(|rate| rate.is_number()), "{queue}");
+    }
+
+    let overview = node.api("overview");
+    assert_eq!((&overview["rabbitmq_version"], &overview["disable_stats"]), (&json!("4.2.0"), &json!(false)));
+    let flags = node.api("feature-flags");
+    assert!(flags.as_array().unwrap().iter().any(|flag| flag["name"] == "stream_queue" && flag["state"] == "enabled"));
+    let policy =
+        json!({ "pattern": "^jobs$", "apply-to": "quorum_queues", "definition": { "delivery-limit": 100_000 } });
+    assert_eq!(node.put("/api/policies/%2F/nsb.jobs.delivery-limit", &policy).0, 201);
+    let queue = &node.api("queues/%2F/?page=1&page_size=100")["items"][0];
+    assert_eq!((&queue["type"], &queue["policy"]), (&json!("quorum"), &json!("nsb.jobs.delivery-limit")));
+    assert_eq!([&queue["delivery_limit"], &queue["effective_policy_definition"]["delivery-limit"]], [100_000; 2]);
+    assert_eq!(node.api("queues/%2F/other/bindings")[1]["properties_key"], "k");
+    assert_eq!(node.api("exchanges/%2F/amq.topic/bindings/destination"), json!([]));
+}
+
+#[test]
+fn a_request_for_history_gets_the_present() {
+    let node = Node::start();
+    node.wire().queue_with("q", &["a", "b"]).sync();
+    let queue = &node.api("queues?lengths_age=60&lengths_incr=5")[0];
+    assert_eq!(queue["messages_ready_details"]["samples"][0]["sample"], 2);
+    assert_eq!(queue["message_stats"]["publish_details"]["samples"][0]["sample"], 2);
+}
+
+#[test]
 fn counters_follow_what_clients_do_and_outlive_them() {
     let node = Node::start();
     let mut wire = node.wire();

@@ -28,6 +28,9 @@ struct Parameters {
     columns: String,
     disable_stats: String,
     enable_queue_totals: String,
+    lengths_age: String,
+    msg_rates_age: String,
+    data_rates_age: String,
 }
 
 pub struct Listing {
@@ -39,6 +42,7 @@ pub struct Listing {
     reverse: bool,
     columns: Vec<String>,
     pub wants_statistics: bool,
+    wants_samples: bool,
 }
 
 impl<S: Sync> FromRequestParts<S> for Listing {
@@ -69,6 +73,7 @@ impl<S: Sync> FromRequestParts<S> for Listing {
             reverse: is_on(&given.sort_reverse),
             columns,
             wants_statistics: !is_on(&given.disable_stats) || is_on(&given.enable_queue_totals),
+            wants_samples: [given.lengths_age, given.msg_rates_age, given.data_rates_age] != [""; 3],
         })
     }
 }
@@ -126,8 +131,11 @@ impl Listing {
         Ok(())
     }
 
-    /// The object with only the `columns` that were asked for.
-    pub fn columns_of(&self, object: Value) -> Value {
+    /// The object with the samples, and only the `columns`, that were asked for.
+    pub fn columns_of(&self, mut object: Value) -> Value {
+        if self.wants_samples {
+            super::statistics::add_samples(&mut object, crate::shard::wall_clock());
+        }
         if self.columns.is_empty() {
             return object;
         }
@@ -151,7 +159,7 @@ impl Listing {
             body.extend(format!(r#""page":{page},"page_size":{size},"page_count":{pages},"items":"#).bytes());
         }
         let mut json = serde_json::Serializer::new(&mut body);
-        let written = aside(count << 12, || match self.columns.is_empty() {
+        let written = aside(count << 12, || match self.columns.is_empty() && !self.wants_samples {
             true => serde::Serializer::collect_seq(&mut json, items),
             false => serde::Serializer::collect_seq(&mut json, items.map(|item| self.columns_of(json!(item)))),
         });

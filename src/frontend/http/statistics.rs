@@ -7,7 +7,8 @@ use super::login::Caller;
 use crate::blocking::aside;
 use crate::broker::{Traffic, TrafficReadings};
 use crate::ids::Name;
-use crate::meter::Reading;
+use crate::meter::{Reading, add_each};
+use crate::queue::Millis;
 
 pub fn rate(reading: Reading) -> f64 {
     (f64::from(reading.rate) * 10.0).round() / 10.0
@@ -18,6 +19,19 @@ pub fn readings<'a>(named: impl IntoIterator<Item = (&'a str, Reading)>) -> Map<
         [(name.into(), reading.total.into()), (format!("{name}_details"), json!({ "rate": rate(reading) }))]
     };
     named.into_iter().flat_map(both).collect()
+}
+
+/// Answers a request for the history of each figure. A node keeps none, so it is the one sample of this moment.
+pub fn add_samples(object: &mut Value, now: Millis) {
+    let Some(fields) = object.as_object_mut() else { return };
+    let figures = fields.iter().filter(|(_, value)| value.is_number());
+    for (name, value) in Vec::from_iter(figures.map(|(name, value)| (format!("{name}_details"), value.clone()))) {
+        if let Some(details) = fields.get_mut(&name).and_then(Value::as_object_mut) {
+            details.insert("samples".into(), json!([{ "sample": value, "timestamp": now }]));
+        }
+    }
+    let groups = fields.iter_mut().filter(|(name, _)| ["message_stats", "queue_totals"].contains(&name.as_str()));
+    groups.for_each(|(_, group)| add_samples(group, now));
 }
 
 pub fn deliveries(traffic: &TrafficReadings) -> Reading {
@@ -44,35 +58,26 @@ pub fn extend(mut object: Value, more: Map<String, Value>) -> Value {
 
 /// The messages that a set of queues holds.
 #[derive(Clone, Copy, Default)]
-pub struct Backlog {
-    ready: u64,
-    unacknowledged: u64,
-    all: u64,
-    /// Publishes less acknowledgements.
-    growth: f32,
-}
+pub struct Backlog([Reading; 3]);
 
 impl Backlog {
     pub fn add(&mut self, other: Self) {
-        self.ready += other.ready;
-        self.unacknowledged += other.unacknowledged;
-        self.all += other.all;
-        self.growth += other.growth;
+        add_each(&mut self.0, &other.0);
     }
 
+    /// The rates follow from what came in and went out.
     pub fn of(figures: &crate::shard::Figures) -> Self {
-        let [publish, .., ack] = figures.passed;
+        let [publish, deliver, redeliver, ack] = figures.passed.map(|reading| reading.rate);
         let crate::queue::Status { ready, unacknowledged, backing_off, .. } = figures.status;
-        Self { ready, unacknowledged, all: ready + unacknowledged + backing_off, growth: publish.rate - ack.rate }
+        Self([
+            Reading { total: ready + unacknowledged + backing_off, rate: publish - ack },
+            Reading { total: ready, rate: publish + redeliver - deliver },
+            Reading { total: unacknowledged, rate: deliver - redeliver - ack },
+        ])
     }
 
     pub fn describe(self) -> Map<String, Value> {
-        let mut all = readings([("messages", Reading { total: self.all, rate: self.growth })]);
-        all.extend([
-            ("messages_ready".into(), self.ready.into()),
-            ("messages_unacknowledged".into(), self.unacknowledged.into()),
-        ]);
-        all
+        readings(["messages", "messages_ready", "messages_unacknowledged"].into_iter().zip(self.0))
     }
 
     pub async fn by_vhost(caller: &Caller) -> HashMap<Name, Self> {
