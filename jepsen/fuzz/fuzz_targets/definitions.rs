@@ -80,7 +80,7 @@ static FORMED: LazyLock<Topology> = LazyLock::new(|| {
     let apply = |topology: Topology, step| topology.after(Command::Membership(step)).expect("it is valid").0;
     let (node, name, address) = (1, Name::from("node"), String::new());
     let start = [
-        Membership::Found { user: User::administrator("guest", "guest"), nodes: 1 },
+        Membership::Found { user: User::guest(), nodes: 1 },
         Membership::Join { node, name: name.clone(), address: address.clone() },
         Membership::Register { node, name, address },
     ];

@@ -3,10 +3,11 @@
 
 use std::hint::black_box;
 
+use leveret::archive::Part;
 use leveret::broker::Directives;
-use leveret::frontend::http::tables::to_json;
+use leveret::message::json::to_json;
 use leveret::message::{Chunk, Death, Field, Message, Properties, Property, Reason, cycle};
-use leveret::queue::parse_expiration;
+use leveret::queue::{Label, parse_expiration};
 
 fn read(field: Field<'_>) {
     black_box((field.as_int(), field.as_float(), field.as_bool(), field.as_str(), field.type_name()));
@@ -16,6 +17,10 @@ fn read(field: Field<'_>) {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    // As a restore gets them.
+    if let Some(chunk) = postcard::from_bytes::<Part>(bytes).ok().and_then(|part| part.to_chunk().ok()) {
+        assert!(Part::new(Label::default(), &chunk).to_chunk().is_ok_and(|again| again.all().eq(chunk.all())));
+    }
     let Ok(properties @ Properties { headers, .. }) = Properties::parse(bytes) else { return };
     headers.iter().for_each(|(_, field)| read(field));
     black_box((headers.sorted(), to_json(headers), Directives::read(headers).is_ok(), cycle(headers).count()));

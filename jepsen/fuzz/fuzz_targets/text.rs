@@ -1,7 +1,10 @@
-//! What people write: the value of a setting, and a table as JSON.
+//! What people write: the value of a setting, a permission, message ids, a cursor, and a table as JSON.
 #![no_main]
 
-use leveret::frontend::http::tables::{from_json, to_json};
+use leveret::auth::{PasswordHash, Right, Rule};
+use leveret::broker::Cursor;
+use leveret::message::json::{from_json, to_json};
+use leveret::queue::parse_ids;
 use leveret::settings::{Settings, from_environment};
 
 /// One of each type, and then any name at all.
@@ -11,6 +14,10 @@ const VARIABLES: [&str; 9] =
 libfuzzer_sys::fuzz_target!(|text: &str| {
     for name in VARIABLES.into_iter().chain((text.len() < 24).then_some(text)) {
         _ = from_environment([(format!("LEVERET_{name}").into(), text.into())], &[]).and_then(Settings::load);
+    }
+    _ = (parse_ids(text), Cursor::decode(text), PasswordHash::import(text, None));
+    if text.len() < 40 {
+        _ = Rule::new(Right::Read, text.into(), &[("username", text)]).map(|rule| rule.allows(text));
     }
     if let Some(table) = serde_json::from_str(text).ok().and_then(|object| from_json(&object).ok()) {
         let shown = to_json(table.view());

@@ -16,12 +16,20 @@ impl Network {
         if let Some(tool) = ["ip", "nft"].into_iter().find(|tool| Command::new(tool).arg("-V").output().is_err()) {
             return Ok(Err(format!("it needs the {tool} command, from the packages iproute2 and nftables")));
         }
-        // SAFETY: a new network namespace changes nothing in this process's memory or open files.
-        if unsafe { libc::unshare(libc::CLONE_NEWNET) } != 0 {
-            return Ok(Err(format!("it needs root, for a network namespace: {}", io::Error::last_os_error())));
+        // A container may allow a namespace and no firewall in it, so a thread tries both before the process commits.
+        let trial = || Self::isolate_thread()?.cut("trial", &[(NodeId(1), NodeId(2))], 50).map(drop);
+        match std::thread::spawn(trial).join().expect("the trial does not panic") {
+            Ok(()) => Self::isolate_thread().map(Ok),
+            Err(error) => Ok(Err(format!("{error:#}").trim_end().into())),
         }
-        run("ip", &["link", "set", "lo", "up", "mtu", "1500", "gso_max_segs", "1"])?;
-        Ok(Ok(Self(())))
+    }
+
+    /// Threads and processes that this one starts afterwards are inside too.
+    fn isolate_thread() -> Result<Self> {
+        // SAFETY: a new network namespace changes nothing in this process's memory or open files.
+        let entered = unsafe { libc::unshare(libc::CLONE_NEWNET) } == 0;
+        ensure!(entered, "it needs root, for a network namespace: {}", io::Error::last_os_error());
+        run("ip", &["link", "set", "lo", "up", "mtu", "1500", "gso_max_segs", "1"]).map(|()| Self(()))
     }
 
     /// Drops this share of the packets that go from the first node of a link to the second. Clients are not affected.
