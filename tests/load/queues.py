@@ -36,12 +36,15 @@ def main() -> None:
     parser.add_argument("--queues", type=int, default=100_000)
     options = parser.parse_args()
     names = [f"queue-{number}" for number in range(options.queues)]
-    binding = {"vhost": "/", "source": "amq.direct", "destination_type": "queue"}
+    binding = {"vhost": "/", "source": "amq.fanout", "destination_type": "queue"}
     definitions = {
         "queues": [{"vhost": "/", "name": name, "durable": True} for name in names],
         "bindings": [binding | {"destination": name, "routing_key": name} for name in names],
     }
     print(f"{seconds_for(options.url + '/api/definitions', json.dumps(definitions).encode()):8.3f} s  import")
+    # A queue that has never had a message would cost nothing to count.
+    message = json.dumps({"routing_key": "", "payload": "x"}).encode()
+    print(f"{seconds_for(options.url + '/api/exchanges/%2F/amq.fanout/publish', message):8.3f} s  a message to each")
     for path in READS:
         print(f"{statistics.median(seconds_for(options.url + path) for _ in range(5)):8.3f} s  {path}")
 

@@ -16,6 +16,15 @@ use crate::broker::{Broker, Churn};
 use crate::definitions::RABBITMQ_VERSION;
 use crate::topology::{NodeDef, ShardKind, Topology};
 
+/// The plugins whose work Leveret does, for tools that look for one before they use it.
+const BUILT_IN: [&str; 5] = [
+    "rabbitmq_auth_mechanism_ssl",
+    "rabbitmq_consistent_hash_exchange",
+    "rabbitmq_delayed_message_exchange",
+    "rabbitmq_management",
+    "rabbitmq_prometheus",
+];
+
 pub fn routes() -> Router<Started> {
     Router::new()
         .route("/nodes", get(list))
@@ -62,7 +71,7 @@ fn with_report(node: Value, reports: &[NodeReport]) -> Value {
         "mem_used": machine.resident_bytes, "mem_limit": report.memory_limit, "mem_alarm": false,
         "disk_free": machine.disk_free, "disk_free_limit": report.disk_free_limit, "disk_free_alarm": report.low_on_disk,
         "fd_used": machine.open_files, "fd_total": machine.max_open_files, "sockets_used": clients.connections,
-        "partitions": [], "enabled_plugins": [],
+        "partitions": [], "enabled_plugins": BUILT_IN,
     });
     let own = extend(own, readings(Churn::NAMES.into_iter().zip(report.churn)));
     extend(own, node.as_object().cloned().unwrap_or_default())

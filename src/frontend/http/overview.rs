@@ -20,13 +20,15 @@ use crate::meter::{Reading, add_each};
 use crate::topology::{ExchangeKind, Vhost};
 
 /// Clients read these to learn what they may rely on. NServiceBus does not start without `stream_queue`.
-const FEATURE_FLAGS: [&str; 9] = [
+const FEATURE_FLAGS: [&str; 11] = [
+    "detailed_queues_endpoint",
     "feature_flags_v2",
     "implicit_default_bindings",
     "maintenance_mode_status",
     "quorum_queue",
     "rabbitmq_4.0.0",
     "rabbitmq_4.1.0",
+    "rabbitmq_4.2.0",
     "stream_queue",
     "user_limits",
     "virtual_host_metadata",
@@ -95,7 +97,7 @@ async fn whoami(caller: Caller) -> Json<Value> {
 
 async fn feature_flags(listing: Listing) -> Result<Response> {
     listing.answer_with(FEATURE_FLAGS.map(|name| {
-        json!({ "name": name, "desc": "", "doc_url": "", "state": "enabled", "stability": "required", "provided_by": "leveret" })
+        json!({ "name": name, "desc": "", "doc_url": "", "state": "enabled", "stability": "stable", "provided_by": "leveret" })
     }))
 }
 
