@@ -1,10 +1,11 @@
-//! Clients on every node compete for an exclusive queue, an exclusive consumer and a single active consumer.
+//! Clients on every node compete for exclusive queues, an exclusive consumer and a single active consumer.
 //!
 //! Each message carries the time at which it was sent. Whoever receives it held the claim between then and now.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures_util::future::join_all;
 use lapin::Consumer;
 use lapin::options::{BasicGetOptions, QueueDeclareOptions};
 use lapin::types::AMQPValue;
@@ -13,7 +14,8 @@ use tokio::time::{Instant, sleep};
 use super::client::{Client, Clients, patiently, receive};
 use crate::history::{Action, Micros, Outcome};
 
-const EXCLUSIVE_QUEUE: &str = "exclusive-queue";
+/// Several, so that a node that is cut off is likely to hold one.
+const EXCLUSIVE_QUEUES: [&str; 5] = ["exclusive-1", "exclusive-2", "exclusive-3", "exclusive-4", "exclusive-5"];
 const EXCLUSIVE_CONSUMER: &str = "exclusive-consumer";
 const SINGLE_ACTIVE: &str = "single-active-consumer";
 
@@ -31,7 +33,10 @@ pub async fn run(clients: &Clients<'_>) {
     let tenure = || Instant::now() + clients.draw_millis(200..15_000);
     tokio::join!(
         clients.on_every_node(async |client| feed(client).await),
-        clients.on_every_node(async |client| own_queue(client, tenure).await),
+        join_all(
+            EXCLUSIVE_QUEUES
+                .map(|queue| clients.on_every_node(async move |client| own_queue(client, queue, tenure).await))
+        ),
         clients.on_every_node(async |client| consume_exclusively(client, tenure).await),
         clients.on_every_node(async |client| {
             follow(client, SINGLE_ACTIVE, client.consume(SINGLE_ACTIVE, false).await?, tenure()).await
@@ -48,18 +53,18 @@ async fn feed(client: &Client<'_>) -> Result<()> {
     }
 }
 
-async fn own_queue(client: &mut Client<'_>, tenure: impl Fn() -> Instant) -> Result<()> {
+async fn own_queue(client: &mut Client<'_>, queue: &'static str, tenure: impl Fn() -> Instant) -> Result<()> {
     let declare = async |client: &Client<'_>| {
         let options = QueueDeclareOptions { exclusive: true, ..Default::default() };
-        patiently(client.channel.queue_declare(EXCLUSIVE_QUEUE.into(), options, Default::default())).await
+        patiently(client.channel.queue_declare(queue.into(), options, Default::default())).await
     };
-    acquire(client, EXCLUSIVE_QUEUE, RESOURCE_LOCKED, declare).await?;
+    acquire(client, queue, RESOURCE_LOCKED, declare).await?;
     let end = tenure();
     while Instant::now() < end {
-        stamp(client, EXCLUSIVE_QUEUE).await?;
-        let get = client.channel.basic_get(EXCLUSIVE_QUEUE.into(), BasicGetOptions { no_ack: true });
+        stamp(client, queue).await?;
+        let get = client.channel.basic_get(queue.into(), BasicGetOptions { no_ack: true });
         if let Some(message) = patiently(get).await? {
-            record(client, EXCLUSIVE_QUEUE, sent_at(&message.data)?);
+            record(client, queue, sent_at(&message.data)?);
         }
         sleep(PACE).await;
     }
