@@ -32,7 +32,12 @@ impl Pattern {
 
     /// A name that takes too many steps does not match.
     pub fn matches(&self, name: &str) -> bool {
-        self.0.is_match(name.as_bytes()).unwrap_or(false)
+        self.decide(name).unwrap_or(false)
+    }
+
+    /// `None` if the name takes too many steps.
+    pub fn decide(&self, name: &str) -> Option<bool> {
+        self.0.is_match(name.as_bytes()).ok()
     }
 }
 

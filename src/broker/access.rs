@@ -8,6 +8,15 @@ use crate::ids::Name;
 use crate::message::Table;
 use crate::topology::{Command, Described, Endpoint, ExchangeDef, ExchangeKind, Topology, Vhost};
 
+const DEAD_LETTER_EXCHANGE: &str = "x-dead-letter-exchange";
+
+/// The exchange that an argument names, unless the `current` arguments name it too. That an entity exists is not
+/// enough to skip a check, since it may be deleted before the declare is carried out.
+fn newly_named<'a>(argument: &str, arguments: &'a Table, current: Option<&'a Table>) -> Option<&'a str> {
+    let named = |table: &'a Table| table.get(argument)?.as_str();
+    named(arguments).filter(|exchange| current.and_then(named) != Some(exchange))
+}
+
 /// Somebody who has logged in.
 #[derive(Debug, Clone)]
 pub struct Principal {
@@ -33,6 +42,14 @@ impl Principal {
             Some(token) => token.reaches(&vhost.def.name),
             None => vhost.permissions.contains_key(&self.name),
         }
+    }
+
+    /// For what needs no right. A connection stays open when its user's permission is taken away.
+    pub fn check_entry(&self, vhost: &Vhost) -> Result<()> {
+        if !self.may_enter(vhost) {
+            refuse!(AccessRefused, "access to vhost '{}' refused for user '{}'", vhost.def.name, self.name);
+        }
+        Ok(())
     }
 
     pub fn check_queue(&self, vhost: &Vhost, right: Right, name: &str) -> Result<()> {
@@ -74,8 +91,7 @@ impl Principal {
 
     /// Whoever sends a queue's dead letters to an exchange must be able to do the same by hand.
     pub fn check_queue_arguments(&self, vhost: &Vhost, queue: &str, arguments: &Table) -> Result<()> {
-        let text = |name| arguments.get(name).and_then(|field| field.as_str());
-        let Some(exchange) = text("x-dead-letter-exchange") else { return Ok(()) };
+        let Some(exchange) = newly_named(DEAD_LETTER_EXCHANGE, arguments, None) else { return Ok(()) };
         self.check_queue(vhost, Right::Read, queue)?;
         self.check_exchange(vhost, Right::Write, exchange)
     }
@@ -86,8 +102,8 @@ impl Principal {
             Command::DeclareExchange(ExchangeDef { vhost, name, arguments, .. }) => {
                 let vhost = topology.vhost(vhost)?;
                 self.check_exchange(vhost, Right::Configure, name)?;
-                let alternate = arguments.get("alternate-exchange").and_then(|field| field.as_str());
-                alternate.filter(|_| !vhost.exchanges.contains_key(name)).map_or(Ok(()), |alternate| {
+                let current = vhost.exchanges.get(name).map(|current| &current.def.arguments);
+                newly_named("alternate-exchange", arguments, current).map_or(Ok(()), |alternate| {
                     self.check_exchange(vhost, Right::Read, name)?;
                     self.check_exchange(vhost, Right::Write, alternate)
                 })
@@ -98,8 +114,9 @@ impl Principal {
             Command::DeclareQueue(queue) => {
                 let vhost = topology.vhost(&queue.vhost)?;
                 self.check_queue(vhost, Right::Configure, &queue.name)?;
-                let new = (!vhost.queues.contains_key(&queue.name)).then_some(&queue.arguments);
-                new.map_or(Ok(()), |arguments| self.check_queue_arguments(vhost, &queue.name, arguments))
+                let current = vhost.queues.get(&queue.name).map(|current| &current.arguments);
+                let new = newly_named(DEAD_LETTER_EXCHANGE, &queue.arguments, current);
+                new.map_or(Ok(()), |_| self.check_queue_arguments(vhost, &queue.name, &queue.arguments))
             }
             Command::Bind { vhost, source, to, key, .. } => {
                 let vhost = topology.vhost(vhost)?;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Broker, Churn, Principal};
 use crate::error::{Error, Result, refusal, refuse};
+use crate::message::TableBuilder;
 use crate::queue::Status;
 use crate::shard::protocol::{Answer, Call};
 use crate::topology::{Command, QueueDeclaration, QueueDef};
@@ -26,6 +27,8 @@ impl Broker {
     /// Checks that a client may declare a queue, and applies the vhost's default type.
     pub fn prepare_declaration(&self, principal: &Principal, mut queue: QueueDeclaration) -> Result<Command> {
         let topology = self.topology.current();
+        // Or the permissions would be checked for one value of an argument, and the queue would obey another.
+        queue.arguments = queue.arguments.view().distinct().collect::<TableBuilder>().finish();
         topology.vhost(&queue.vhost)?.give_type(&mut queue);
         let command = Command::DeclareQueue(queue);
         principal.check_command(&topology, &command)?;

@@ -69,6 +69,10 @@ impl Broker {
         if name == GUEST && !origin.is_local {
             return Err(refused("this user can only connect via localhost"));
         }
+        // RabbitMQ refuses it too, so its users for certificates often have the hash of one.
+        if password.is_some_and(<[u8]>::is_empty) {
+            return Err(refused("a blank password never logs in"));
+        }
         let user = self.topology.current().users.get(name).cloned().ok_or_else(|| refused("invalid credentials"))?;
         let is_right = match (password, &user.password) {
             (Some(given), Some(stored)) => self.passwords.verify(&user.name, stored, given, origin.peer.ip()).await,

@@ -27,10 +27,15 @@ fn invalid(why: String) -> Error {
 
 /// AMQP could not name it otherwise.
 fn check_name(kind: &str, name: &str) -> Result<()> {
-    if name.is_empty() || name.len() > 255 || name.contains(['\r', '\n', '\0']) {
+    if name.is_empty() || name.len() > 255 || name.contains(['\r', '\n']) {
         refuse!(PreconditionFailed, "{kind}'s name has at most 255 bytes, at least one, and no line break");
     }
     Ok(())
+}
+
+/// That of the default exchange is empty.
+fn check_exchange_name(name: &str) -> Result<()> {
+    if name.is_empty() { Ok(()) } else { check_name("an exchange", name) }
 }
 
 fn is_set(flag: Option<Flag>) -> bool {
@@ -156,7 +161,7 @@ pub struct TopicPermissionEntry {
 
 impl TopicPermissionEntry {
     pub fn command(self, vhost: Name, user: Name) -> Result<Command> {
-        check_name("an exchange", &self.exchange)?;
+        check_exchange_name(&self.exchange)?;
         let permission = TopicPermission::new(vhost, user, self.exchange, [self.write, self.read]);
         Ok(Command::PutTopicPermission(permission.map_err(invalid)?.into()))
     }
@@ -186,7 +191,7 @@ pub struct ParameterEntry {
     pub vhost: Option<Name>,
     pub component: Option<Name>,
     pub name: Option<Name>,
-    value: Value,
+    pub(super) value: Value,
 }
 
 impl ParameterEntry {
@@ -267,9 +272,7 @@ pub struct ExchangeEntry {
 
 impl ExchangeEntry {
     pub fn command(self, vhost: Name, name: Name) -> Result<Command> {
-        if !name.is_empty() {
-            check_name("an exchange", &name)?;
-        }
+        check_exchange_name(&name)?;
         let kind = ExchangeKind::parse(self.r#type.as_deref().unwrap_or("direct"))?;
         let [durable, auto_delete, internal] = [self.durable, self.auto_delete, self.internal].map(is_set);
         let arguments = json::from_json(&self.arguments.0)?;

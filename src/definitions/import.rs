@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Context;
 use foldhash::HashMap;
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::entries::*;
 use super::values::{Flag, Object, Tags, parse};
@@ -13,7 +14,7 @@ use crate::blocking::aside;
 use crate::broker::Broker;
 use crate::error::{Result, refusal, refuse};
 use crate::ids::{ClientId, Name};
-use crate::topology::{Command, Endpoint, PolicyKind, QUEUE_TYPE, Topology, VhostDef};
+use crate::topology::{Command, Endpoint, Limited, PolicyKind, QUEUE_TYPE, Topology, VhostDef};
 
 /// What an export says about itself.
 const PREAMBLE: [&str; 10] = [
@@ -94,6 +95,28 @@ fn required(field: &str, value: &Option<Name>) -> Result<Name> {
     value.clone().ok_or_else(|| refusal!(PreconditionFailed, "it has no {field}"))
 }
 
+/// RabbitMQ 3 asks for mirrors by these keys of a policy, and every durable queue is replicated here.
+fn drop_mirroring(policy: &str, definition: &mut Map<String, Value>) {
+    let keys = definition.len();
+    definition.retain(|key, _| !key.starts_with("ha-"));
+    if definition.len() < keys {
+        tracing::info!("policy {policy:?} comes in without its ha- keys, since durable queues are replicated");
+        // It stays, so that the policies that it overrides still do not apply. This key changes nothing.
+        definition.extend(definition.is_empty().then(|| ("queue-version".into(), 2.into())));
+    }
+}
+
+/// A vhost whose limit was lowered has more queues than that. So `command` lifts the limit, and `later` sets it.
+fn postpone_queue_limits(command: &mut Command, later: &mut Vec<Command>) {
+    match command {
+        Command::All(commands) => commands.iter_mut().for_each(|(_, command)| postpone_queue_limits(command, later)),
+        Command::SetLimit { subject: subject @ Limited::Vhost(_), name, value } if &**name == "max-queues" => {
+            later.push(Command::SetLimit { subject: subject.clone(), name: name.clone(), value: value.take() });
+        }
+        _ => {}
+    }
+}
+
 struct Plan<'a> {
     topology: &'a Topology,
     /// The one vhost that everything goes to.
@@ -132,19 +155,17 @@ impl Plan<'_> {
 
     fn policy(&mut self, mut entry: PolicyEntry) -> Result<Option<Command>> {
         let identity = (self.vhost(&entry.vhost)?, PolicyKind::User, required("name", &entry.name)?);
-        let definition = &mut entry.definition.0;
-        let keys = definition.len();
-        // RabbitMQ 3 asks for mirrors by these, and every durable queue is replicated here.
-        definition.retain(|key, _| !key.starts_with("ha-"));
-        if definition.len() < keys {
-            tracing::info!(
-                "policy {:?} comes in without its ha- keys, since durable queues are replicated",
-                identity.2
-            );
-            // It stays, so that the policies that it overrides still do not apply. This key changes nothing.
-            definition.extend(definition.is_empty().then(|| ("queue-version".into(), 2.into())));
-        }
+        drop_mirroring(&identity.2, &mut entry.definition.0);
         entry.command(identity).map(Some)
+    }
+
+    fn parameter(&mut self, mut entry: ParameterEntry) -> Result<Option<Command>> {
+        let (vhost, component) = (self.vhost(&entry.vhost)?, required("component", &entry.component)?);
+        let name = required("name", &entry.name)?;
+        if let (OPERATOR_POLICY, Some(Value::Object(definition))) = (&*component, entry.value.get_mut("definition")) {
+            drop_mirroring(&name, definition);
+        }
+        entry.command(vhost, &component, name).map(Some)
     }
 
     fn exchange(&mut self, mut entry: ExchangeEntry) -> Result<Option<Command>> {
@@ -233,16 +254,11 @@ impl Plan<'_> {
         )?;
         self.add(("policies", document.policies), |entry| &entry.name, Self::policy)?;
         self.add(("exchanges", document.exchanges), |entry| &entry.name, Self::exchange)?;
-        self.add(
-            ("parameters", parameters),
-            |entry| &entry.name,
-            |plan, entry| {
-                let (vhost, component) = (plan.vhost(&entry.vhost)?, required("component", &entry.component)?);
-                let name = required("name", &entry.name)?;
-                entry.command(vhost, &component, name).map(Some)
-            },
-        )?;
+        self.add(("parameters", parameters), |entry| &entry.name, Self::parameter)?;
+        let mut limits = Vec::new();
+        self.commands.iter_mut().for_each(|(_, command)| postpone_queue_limits(command, &mut limits));
         self.add(("queues", document.queues), |entry| &entry.name, Self::queue)?;
+        self.commands.push((String::new(), Command::all(limits)));
         self.add(("bindings", document.bindings), |entry| &entry.source, Self::binding)
     }
 }
@@ -251,8 +267,13 @@ fn label(section: &str, place: usize, name: &Option<Name>) -> String {
     format!("{section}[{place}]{}", name.as_ref().map_or_else(String::new, |name| format!(" '{name}'")))
 }
 
-/// Adds what is missing and updates what can change. Nothing is deleted. `importer` is a stored user, if it is one.
-pub async fn import(broker: &Broker, bytes: &[u8], only: Option<&Name>, importer: Option<&Name>) -> Result<()> {
+/// Each command comes with the label of its entry.
+async fn plan(
+    broker: &Broker,
+    bytes: &[u8],
+    only: Option<&Name>,
+    importer: Option<&Name>,
+) -> Result<Vec<(String, Command)>> {
     let mut document = aside(bytes.len() << 4, || read(bytes))?;
     fn has<T>(section: &Option<Vec<T>>) -> bool {
         section.as_ref().is_some_and(|entries| !entries.is_empty())
@@ -276,12 +297,38 @@ pub async fn import(broker: &Broker, bytes: &[u8], only: Option<&Name>, importer
     let (topology, client) = (broker.topology.current(), ClientId::of_api(broker.incarnation()));
     let mut plan = Plan { topology: &topology, only, client, vhosts: HashMap::default(), commands };
     aside(bytes.len() << 4, || plan.add_all(document, importer))?;
-    broker.topology.change(Command::All(plan.commands)).await
+    Ok(plan.commands)
 }
 
+/// Adds what is missing and updates what can change. Nothing is deleted. `importer` is a stored user, if it is one.
+pub async fn import(broker: &Broker, bytes: &[u8], only: Option<&Name>, importer: Option<&Name>) -> Result<()> {
+    broker.topology.change(Command::All(plan(broker, bytes, only, importer).await?)).await
+}
+
+/// How a queue or exchange that exists differs from the one that `command` declares, if it does.
+fn difference(topology: &Topology, command: &Command) -> Option<String> {
+    let exists = match command {
+        Command::DeclareQueue(queue) => topology.vhosts.get(&queue.vhost)?.queues.contains_key(&queue.name),
+        Command::DeclareExchange(def) => topology.vhosts.get(&def.vhost)?.exchanges.contains_key(&def.name),
+        _ => false,
+    };
+    Some(exists.then(|| topology.after(command.clone()))?.err()?.text)
+}
+
+/// A queue or exchange that has been changed since the last start stays as it is, or any client could keep every
+/// node from starting.
 pub async fn import_file(broker: &Broker, path: &Path) -> anyhow::Result<()> {
     let text = crate::text::read(path)?;
-    let imported = import(broker, text.as_bytes(), None, None).await.map_err(|error| anyhow::anyhow!(error.text));
+    let import = async {
+        let (mut commands, topology) = (plan(broker, text.as_bytes(), None, None).await?, broker.topology.current());
+        let fits = |(label, command): &(String, Command)| {
+            let warn = |why: &String| tracing::warn!(entry = label, why, "keeping what differs from definitions_file");
+            difference(&topology, command).inspect(warn).is_none()
+        };
+        aside(text.len() << 4, || commands.retain(fits));
+        broker.topology.change(Command::All(commands)).await
+    };
+    let imported = import.await.map_err(|error| anyhow::anyhow!(error.text));
     imported.with_context(|| format!("cannot import {}", path.display()))?;
     audit!("definitions imported", file = ?path);
     Ok(())

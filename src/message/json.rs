@@ -8,7 +8,12 @@ use super::{Field, Property, Table, TableRef, put_long, put_short};
 use crate::error::{Result, refusal, refuse};
 
 pub fn to_json(table: TableRef<'_>) -> Value {
-    table.iter().map(|(name, field)| (String::from_utf8_lossy(name), value_of(field))).collect()
+    // Each byte that is not UTF-8 becomes three, and an export must stay fit for import.
+    let key = |name| {
+        let text = String::from_utf8_lossy(name);
+        text[..text.floor_char_boundary(255)].to_owned()
+    };
+    table.distinct().map(|(name, field)| (key(name), value_of(field))).collect()
 }
 
 pub fn serialize<S: Serializer>(table: &Table, serializer: S) -> std::result::Result<S::Ok, S::Error> {

@@ -206,6 +206,12 @@ impl<'a> TableRef<'a> {
         self.iter().filter(|(name, _)| more.get(name).is_none()).chain(more.iter()).collect()
     }
 
+    /// The entries that [`Self::get`] finds: of those with one name, the first.
+    pub fn distinct(self) -> impl Iterator<Item = (&'a [u8], Field<'a>)> {
+        let mut seen = foldhash::HashSet::default();
+        self.iter().filter(move |(name, _)| seen.insert(*name))
+    }
+
     /// A copy with its entries in order, so that tables that differ only in order compare equal.
     pub fn sorted(self) -> Table {
         let mut entries: Vec<_> = self.iter().collect();

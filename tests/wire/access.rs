@@ -270,4 +270,6 @@ fn a_page_of_another_site_changes_nothing() {
     let login = format!("authorization: {}", node.basic_login());
     assert_eq!(node.fetch("PUT /api/vhosts/v", &[&login, "sec-fetch-site: cross-site"]).0, 401);
     assert_eq!(node.fetch("PUT /api/vhosts/v", &[&login, "sec-fetch-site: same-origin"]).0, 201);
+    let from = |page| node.fetch("PUT /api/vhosts/v", &[&login, "host: mq:15672", &format!("origin: {page}")]).0;
+    assert_eq!(["http://other:15672", "http://mq", "null", "http://mq:15672"].map(from), [401, 401, 401, 204]);
 }

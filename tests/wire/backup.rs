@@ -189,3 +189,19 @@ fn a_queue_whose_node_is_down_fails_the_backup_unless_a_partial_one_is_asked_for
     let text = must(&cluster[0], &["backup", &file, "--partial"]);
     assert!(text.contains(" 2 messages") && text.contains("lacks") && text.contains("queue 'away'"), "{text}");
 }
+
+#[test]
+fn odd_definitions_that_clients_can_make_do_not_keep_a_backup_from_being_restored() {
+    let (old, new, (_directory, file)) = (Node::start(), Node::start(), scratch_file());
+    let mut wire = old.wire();
+    wire.queue_with("a\0b", &["kept"]).declare_with("q", table().field([0xff; 200], Field::string(b"")));
+    let twice = table().string("x-delayed-type", "topic").string("x-delayed-type", "none").finish();
+    wire.call(declare_exchange("later", "x-delayed-message").durable().arguments(&twice));
+    assert_eq!(old.put("/api/vhost-limits/%2f/max-queues", &json!({ "value": 1 })).0, 204);
+    let nested = |levels| format!(r#"{{"value":{}{}}}"#, "[".repeat(levels), "]".repeat(levels));
+    assert_eq!([99, 126].map(|levels| old.logged_in("PUT", "/api/global-parameters/p", &nested(levels)).0), [201, 400]);
+    must(&old, &["backup", &file]);
+    must(&new, &["restore", &file]);
+    assert_eq!(new.api("definitions"), old.api("definitions"));
+    assert_eq!(new.wire().drain("a\0b", 1), ["kept"]);
+}

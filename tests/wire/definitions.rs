@@ -16,11 +16,14 @@ fn from_rabbitmq() -> Value {
         ],
         "vhosts": [{ "name": "shop", "limits": [], "metadata": { "description": "d", "tags": ["t"], "default_queue_type": "undefined" } }],
         "permissions": [{ "user": "app", "vhost": "shop", "configure": "", "write": ".*", "read": ".*" }],
-        "topic_permissions": [{ "user": "app", "vhost": "shop", "exchange": "events", "write": "^order", "read": "" }],
+        "topic_permissions": [
+            { "user": "app", "vhost": "shop", "exchange": "events", "write": "^order", "read": "" },
+            { "user": "app", "vhost": "shop", "exchange": "", "write": ".*", "read": ".*" },
+        ],
         "parameters": [
             { "vhost": "shop", "component": "vhost-limits", "name": "limits", "value": { "max-queues": 50 } },
             { "vhost": "shop", "component": "operator_policy", "name": "cap",
-              "value": { "pattern": "", "definition": { "max-length": 7 }, "priority": 0, "apply-to": "queues" } },
+              "value": { "pattern": "", "definition": { "max-length": 7, "ha-mode": "all" }, "priority": 0, "apply-to": "queues" } },
         ],
         "global_parameters": [{ "name": "cluster_name", "value": "prod" }, { "name": "internal_cluster_id", "value": "x" }],
         "policies": [
@@ -142,4 +145,18 @@ fn a_file_is_imported_at_each_start_however_it_was_saved() {
     std::fs::write(&file, "{\n\"queues\": [,]}").unwrap();
     let line = complaint(node().setting("LOG_LEVEL", "error"));
     assert!(line.contains(file.path().to_str().unwrap()) && line.contains("line 2"), "{line}");
+}
+
+#[test]
+fn a_queue_that_no_longer_matches_the_file_does_not_stop_the_next_start() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, from_rabbitmq().to_string()).unwrap();
+    let mut node = Node::new().setting("DEFINITIONS_FILE", file.path().to_str().unwrap()).started();
+    node.put("/api/permissions/shop/guest", &json!({ "configure": ".*", "write": "", "read": "" }));
+    assert_eq!(node.send("PATCH", "/api/queues/shop/orders/arguments", &json!({ "x-max-length": 5 })).0, 200);
+    node.http("DELETE", "/api/queues/shop/safe");
+    node.restart(Node::stop);
+    assert_eq!(node.api("queues/shop/orders")["arguments"]["x-max-length"], 5);
+    assert_eq!(node.api("queues/shop/safe")["type"], "quorum");
+    assert!(node.log().contains("queues[0] 'orders'"));
 }

@@ -207,3 +207,20 @@ fn low_disk_fails_the_health_checks_and_refuses_a_publish() {
     assert_eq!(node.post("/api/exchanges/%2f/amq.topic/publish", &json!({ "routing_key": "", "payload": "" })).0, 503);
     assert_eq!(node.cli(&["status"], "").status.code(), Some(1));
 }
+
+#[test]
+fn requests_that_would_cost_far_more_than_their_size_are_refused() {
+    let node = Node::start();
+    node.wire().queue_with(&"a".repeat(255), &[]).queue_with("q", &[]);
+    let refusal = |(status, answer): (u16, Value)| format!("{status} {}", answer["reason"]);
+    let backtracking = "/api/queues?use_regex=true&name=%5E((%3F%3Da)a%7Ca)*%5C1b";
+    assert_eq!(refusal(node.http("GET", backtracking)), r#"400 "the regular expression in name takes too much work""#);
+    let publish = |payload: &str, headers: Value| {
+        let message = json!({ "routing_key": "q", "payload": payload, "properties": { "headers": headers } });
+        node.post("/api/exchanges/%2f/amq.default/publish", &message)
+    };
+    assert!(refusal(publish("", json!({ "a": vec![json!({ "": 0 }); 30_000] }))).contains("at most 50000 values"));
+    let large = r#"[{"\,"#.repeat(MIB / 2);
+    assert_eq!(publish(&large, json!({})), (200, json!({ "routed": true })));
+    assert!(node.wire().drain("q", 1) == [large]);
+}

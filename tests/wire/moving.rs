@@ -58,6 +58,21 @@ fn what_is_refused_or_has_no_origin_stays_in_its_place() {
 }
 
 #[test]
+fn a_redrive_follows_only_a_history_that_the_broker_wrote() {
+    let node = Node::start();
+    let mut wire = node.wire();
+    wire.queue_with("dead", &[]).queue_with("parked", &[]).declare_with("q", dead_letters_to("dead"));
+    wire.enqueue("q", &["real"]).discard_next("q");
+    wire.await_depth("dead", 1);
+    assert_eq!(node.run(&["redrive", "dead", "--all", "--to", "parked"]).0, 0);
+    let death = table().string("queue", "q").finish();
+    let history = with_headers(table().array("x-death", [leveret::message::Field::table(death.view())]));
+    wire.send_content(publish("", "parked"), &history, "forged").await_depth("parked", 2);
+    assert_eq!(node.run(&["redrive", "parked", "--all"]).0, 1);
+    assert_eq!([wire.drain("q", 1), wire.drain("parked", 1)], [["real"], ["forged"]]);
+}
+
+#[test]
 fn a_redrive_of_all_ends_although_the_messages_die_again() {
     let node = Node::start();
     let mut wire = node.wire();
@@ -126,5 +141,6 @@ fn a_wrong_or_impossible_change_is_refused_whole() {
         let (status, answer) = change(&node, "q", json!({"x-max-length": 0, name: value}));
         assert!(status == 400 && answer["reason"].as_str().unwrap().contains(name), "{answer}");
     }
+    assert_eq!(["one", "two"].map(|name| change(&node, "q", json!({ name: "x".repeat(100 * KIB) })).0), [200, 400]);
     assert_eq!(wire.drain("q", 1), ["a"]);
 }

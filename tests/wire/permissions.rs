@@ -99,3 +99,25 @@ fn limits_refuse_what_is_over_them_and_free_their_room_again() {
     user.wire().open_channel(2);
     assert_eq!(node.put("/api/user-limits/u/max-queues", &json!({ "value": 1 })).0, 400);
 }
+
+#[test]
+fn no_way_of_declaring_sends_dead_letters_to_a_forbidden_exchange() {
+    let node = Node::start();
+    node.wire().queue_with("private", &[]).call(bind("private", "amq.fanout", ""));
+    let mut wire = node.add_user("u", "", ["^mine", "^amq.default$", "^mine"]).wire();
+    let forbidden = |table: leveret::message::TableBuilder| table.string("x-dead-letter-exchange", "amq.fanout");
+    wire.queue_with("mine.dead", &[]);
+    wire.declare_with("mine", forbidden(dead_letters_to("mine.dead").int("x-max-length", 0))).enqueue("mine", &["a"]);
+    wire.await_depth("mine.dead", 1);
+    assert_eq!(node.wire().counts("private"), (0, 0));
+    assert!(wire.refusal(declare("mine").arguments(&forbidden(table()).finish())).starts_with("403"));
+}
+
+#[test]
+fn a_user_who_has_lost_its_vhost_learns_nothing_more_of_it() {
+    let node = Node::start();
+    let mut wire = node.add_user("u", "", EVERYTHING).wire();
+    wire.queue_with("q", &[]);
+    node.http("DELETE", &node.path_of("permissions", "u"));
+    assert_eq!(wire.refusal(declare("q").passive()), "403 ACCESS_REFUSED - access to vhost '/' refused for user 'u'");
+}

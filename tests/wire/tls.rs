@@ -1,6 +1,6 @@
 //! TLS for clients, and logins by certificate.
 
-use rcgen::DnType::{CommonName, OrganizationName};
+use rcgen::DnType::{CommonName, CustomDnType, OrganizationName};
 use serde_json::json;
 
 use crate::command_line::complaint;
@@ -40,10 +40,10 @@ fn the_commands_speak_tls_and_verify_the_broker() {
 #[test]
 fn a_certificate_logs_in_the_user_that_it_names() {
     let authority = Authority::new();
-    let subject = [(OrganizationName, "Acme, Inc"), (CommonName, "sensor")];
-    for (from, user) in
-        [("distinguished_name", r"CN=sensor,O=Acme\, Inc"), ("common_name", "sensor"), ("dns", "device.example")]
-    {
+    let email = CustomDnType(vec![1, 2, 840, 113_549, 1, 9, 1]);
+    let subject = [(OrganizationName, "Müller, Inc"), (CommonName, "sensor"), (email, "s@example")];
+    let whole = r"EMAILADDRESS=s@example,CN=sensor,O=M\C3\BCller\, Inc";
+    for (from, user) in [("distinguished_name", whole), ("common_name", "sensor"), ("dns", "device.example")] {
         let node = authority
             .node()
             .setting("TLS_CLIENT_CA", &authority.path("ca.pem"))

@@ -29,6 +29,15 @@ fn hashes_that_rabbitmq_made_keep_working() {
 }
 
 #[test]
+fn a_blank_password_is_refused_although_its_hash_matches() {
+    let node = Node::start();
+    let hash = leveret::auth::PasswordHash::new(leveret::auth::Hashing::Sha256, b"").export();
+    assert_eq!(node.put("/api/users/u", &json!({ "password_hash": hash, "tags": "management" })).0, 201);
+    assert_eq!(node.as_user("u", "").http("GET", "/api/whoami").0, 401);
+    assert_eq!(node.as_user("u", "").dial().log_in().connection_error_code(), 403);
+}
+
+#[test]
 fn a_password_is_stored_slowly_hashed_and_a_new_one_replaces_it_at_once() {
     let mut node = Node::start();
     let old = node.add_user("u", "management", EVERYTHING);
@@ -72,6 +81,7 @@ fn refused_logins_and_changes_are_audited_as_text_and_without_secrets() {
     node.as_user("u", "hunter2").http("DELETE", "/api/users/guest");
     node.as_user("u", "hunter4").http("GET", "/api/overview");
     node.api("auth/hash_password/hunter5");
+    node.http("POST", "/api/auth/hash_password/hunter6");
     let log = node.log();
     let lines: Vec<_> = log.lines().collect();
     let expected = [

@@ -28,7 +28,7 @@ pub struct Moved {
     pub moved: u64,
     /// Their target was full or gone, so they are where they were.
     pub refused: u64,
-    /// They name no queue that they died in, or one that does not exist.
+    /// They are no dead letters, or died in a queue that does not exist.
     pub without_origin: u64,
 }
 
@@ -85,9 +85,11 @@ impl Broker {
         let (topology, mut packer, mut sent) = (self.topology.current(), Packer::default(), Vec::new());
         let queues = &topology.vhost(&source.vhost)?.queues;
         for parcel in parcels {
+            // A history that a client wrote could name a queue that the client may not reach.
+            let has_died = matches!(parcel.label.sender, Sender::DeadLetter { .. } | Sender::Operator);
             for (id, message) in parcel.ids().zip(parcel.chunk.all()) {
                 let back = || {
-                    let Origin { queue, exchange, routing_key } = Origin::of(&message)?;
+                    let Origin { queue, exchange, routing_key } = Origin::of(&message).filter(|_| has_died)?;
                     let (exchange, routing_key) = (exchange.as_bytes(), routing_key.as_bytes());
                     Some((queues.get(queue)?.target, Message { exchange, routing_key, ..message }))
                 };

@@ -71,6 +71,7 @@ impl Session<'_> {
         if name.is_empty() {
             return refuse_default_exchange();
         }
+        self.check_entry()?;
         self.broker().topology.current().vhost(&self.shared.vhost)?.exchange(&name)?;
         self.done()
     }
@@ -150,6 +151,7 @@ impl Session<'_> {
         if name.starts_with(reply_to::NAME) {
             return self.find_reply_address(name);
         }
+        self.check_entry()?;
         let queue = self.queue(&name)?;
         self.spawn(|broker| async move { Ok(Completion::Queue(name, redeclare(&broker, &queue).await?)) })
     }
@@ -173,6 +175,10 @@ impl Session<'_> {
         self.spawn(
             |broker| async move { broker.delete_queue(queue, if_unused, if_empty).await.map(Completion::Messages) },
         )
+    }
+
+    fn check_entry(&self) -> Result<()> {
+        self.shared.principal.check_entry(self.broker().topology.current().vhost(&self.shared.vhost)?)
     }
 
     /// The permission comes first, so that a refusal does not tell whether the queue exists.

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use axum::extract::{FromRequestParts, Query};
 use axum::http::request::Parts;
@@ -15,6 +16,8 @@ use crate::pattern::Pattern;
 
 const MAX_PAGE_SIZE: usize = 500;
 const MAX_COLUMNS: usize = 200;
+/// A pattern's steps are bounded for one name, but not for all of them together.
+const FILTER_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -79,7 +82,7 @@ impl<S: Sync> FromRequestParts<S> for Listing {
 }
 
 pub fn field<'a>(object: &'a Value, path: &str) -> &'a Value {
-    path.split('.').fold(object, |value, key| &value[key])
+    path.split('.').try_fold(object, |value, key| value.get(key)).unwrap_or_default()
 }
 
 /// What is missing comes first, then numbers, then text.
@@ -96,12 +99,20 @@ pub struct Counts {
 }
 
 impl Listing {
-    pub fn filter<T>(&self, rows: &mut Vec<T>, name: impl Fn(&T) -> &str) -> Counts {
-        let total = rows.len();
+    pub fn filter<T>(&self, rows: &mut Vec<T>, name: impl Fn(&T) -> &str) -> Result<Counts> {
+        let (total, began, mut gave_up) = (rows.len(), Instant::now(), false);
         if let Some(pattern) = &self.name {
-            rows.retain(|row| pattern.matches(name(row)));
+            let picks = |row: &T| {
+                let verdict = (!gave_up && began.elapsed() < FILTER_PATIENCE).then(|| pattern.decide(name(row)));
+                gave_up = verdict.flatten().is_none();
+                verdict == Some(Some(true))
+            };
+            aside(usize::MAX, || rows.retain(picks));
         }
-        Counts { total, filtered: rows.len() }
+        match gave_up {
+            true => Err(Refusal::bad_request("the regular expression in name takes too much work")),
+            false => Ok(Counts { total, filtered: rows.len() }),
+        }
     }
 
     fn window(&self, rows: usize) -> Result<Range<usize>> {
@@ -176,7 +187,7 @@ impl Listing {
         describe: impl Fn(&T) -> Value,
     ) -> Result<Response> {
         aside(rows.len() << 12, || {
-            let counts = self.filter(&mut rows, name);
+            let counts = self.filter(&mut rows, name)?;
             let key = |row: &T| self.sort.as_ref().map_or(Value::Null, |path| field(&describe(row), path).clone());
             let mut keyed: Vec<_> = rows.iter().enumerate().map(|(place, row)| (key(row), place)).collect();
             self.narrow(&mut keyed, |a, b| compare(&a.0, &b.0).then(a.1.cmp(&b.1)))?;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use axum::Extension;
 use axum::extract::{FromRequestParts, Request, State};
-use axum::http::header::{AUTHORIZATION, FORWARDED, WWW_AUTHENTICATE};
+use axum::http::header::{AUTHORIZATION, FORWARDED, HOST, ORIGIN, WWW_AUTHENTICATE};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
@@ -143,6 +143,18 @@ async fn log_in(broker: &Broker, headers: &HeaderMap, origin: &Origin) -> Option
     Some(broker.log_in(PROTOCOL, credentials, origin).await)
 }
 
+/// Browsers send `Sec-Fetch-Site` only over TLS and to loopback. Elsewhere `Origin` has to tell.
+fn is_cross_site(headers: &HeaderMap) -> bool {
+    if let Some(site) = headers.get("sec-fetch-site") {
+        return site != "same-origin" && site != "none";
+    }
+    headers.get(ORIGIN).is_some_and(|origin| {
+        let page = origin.to_str().ok().and_then(|origin| origin.split_once("://"));
+        let mut hosts = [HOST.as_str(), "x-forwarded-host"].into_iter().filter_map(|name| headers.get(name));
+        !page.is_some_and(|(_, page)| hosts.any(|host| host == page))
+    })
+}
+
 pub async fn require(
     State(broker): State<Started>,
     Extension(client): Extension<Arc<Client>>,
@@ -171,10 +183,7 @@ pub async fn require(
     caller.require(Role::Management).inspect_err(|refusal| {
         audit!("login refused", protocol = PROTOCOL, %peer, user = &*user, reason = refusal.reason);
     })?;
-    let (path, is_cross_site) = (
-        request.uri().path().to_owned(),
-        headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin" && site != "none"),
-    );
+    let (path, is_cross_site) = (request.uri().path().to_owned(), is_cross_site(headers));
     request.extensions_mut().insert(caller);
     if method.is_safe() {
         return Ok(next.run(request).await);
@@ -186,7 +195,9 @@ pub async fn require(
     // In a task of its own, so that hanging up cannot keep a change out of the audit.
     let change = tokio::spawn(async move {
         let response = next.run(request).await;
-        if !(path.starts_with("/api/exchanges/") && path.ends_with("/publish") && method == "POST") {
+        let publishes = path.starts_with("/api/exchanges/") && path.ends_with("/publish") && method == "POST";
+        // The second changes nothing either, and has a password in its path.
+        if !publishes && !path.starts_with("/api/auth/hash_password/") {
             audit!("change", %peer, user = &*user, %method, path, status = response.status().as_u16());
         }
         response

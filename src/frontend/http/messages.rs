@@ -2,16 +2,17 @@
 
 use axum::body::Bytes;
 use axum::extract::{Path, Query};
+use axum::response::Response;
 use axum::routing::{get, patch, post};
 use axum::{Json, Router};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::Started;
 use super::login::Caller;
 use super::publish::describe_message;
 use super::queues::find;
-use super::reply::{Refusal, Result, parse};
+use super::reply::{Refusal, Result, json_bytes, parse, write_list};
 use crate::auth::Right;
 use crate::blocking::aside;
 use crate::broker::Cursor;
@@ -86,7 +87,7 @@ impl Paging {
         &self,
         (parcels, next): (Vec<Parcel>, Option<Cursor>),
         describe: impl Fn(&Parcel, u64, &Message<'_>, &mut Value) -> bool,
-    ) -> Json<Value> {
+    ) -> Response {
         let messages =
             parcels.iter().flat_map(|parcel| parcel.ids().zip(parcel.chunk.all()).map(move |each| (parcel, each)));
         let items = messages.filter_map(|(parcel, (id, message))| {
@@ -96,11 +97,11 @@ impl Paging {
             }
             describe(parcel, id, &message, &mut shown).then_some(shown)
         });
-        let items = aside(parcels.iter().map(|parcel| parcel.chunk.size()).sum(), || Vec::from_iter(items));
-        Json(
-            Map::from_iter([("items".into(), items.into()), ("cursor".into(), next.map(|next| next.encode()).into())])
-                .into(),
-        )
+        let mut body = format!(r#"{{"cursor":{},"items":"#, json!(next.map(|next| next.encode()))).into_bytes();
+        let bytes: usize = parcels.iter().map(|parcel| parcel.chunk.size()).sum();
+        aside(bytes << 4, || write_list(&mut body, items));
+        body.push(b'}');
+        json_bytes(body)
     }
 }
 
@@ -119,7 +120,7 @@ fn start<'a>(cursor: Option<&str>, ids: Option<impl Iterator<Item = &'a str>>) -
     }
 }
 
-async fn browse(caller: Caller, Path(path): Path<(Name, Name)>, asked: Asked) -> Result<Json<Value>> {
+async fn browse(caller: Caller, Path(path): Path<(Name, Name)>, asked: Asked) -> Result<Response> {
     let (target, (paging, cursor)) = (find(&caller, Right::Read, &path)?.target, Paging::read(asked)?);
     let (queue, state) = match paging.state.unwrap_or_default() {
         Shelf::Ready => (target.queue, Some(State::Ready)),
@@ -141,7 +142,7 @@ async fn browse(caller: Caller, Path(path): Path<(Name, Name)>, asked: Asked) ->
 }
 
 /// They belong to no queue yet, so the caller sees those of the exchanges that it could bind a queue to.
-async fn browse_delayed(caller: Caller, Path(vhost): Path<Name>, asked: Asked) -> Result<Json<Value>> {
+async fn browse_delayed(caller: Caller, Path(vhost): Path<Name>, asked: Asked) -> Result<Response> {
     let (vhost, (paging, cursor)) = (caller.vhost(&vhost)?, Paging::read(asked)?);
     let delays = QueueId::delays(vhost.def.id);
     let queue = match (paging.state, &paging.ids) {
@@ -209,6 +210,11 @@ async fn change_arguments(caller: Caller, Path(path): Path<(Name, Name)>, body: 
     let queue = find(&caller, Right::Configure, &path)?;
     let changes = json::from_json(&parse::<Object>(&body)?.0)?;
     let arguments = queue.arguments_with(&changes);
+    // Changes add up, and a client must be able to declare the result.
+    let most = queue.arguments.view().entries().len().max(caller.broker.settings.frame_max as usize);
+    if arguments.view().entries().len() > most {
+        return Err(Refusal::bad_request(format!("the queue's arguments may have at most {most} bytes")));
+    }
     caller.principal.check_queue_arguments(caller.vhost(&queue.vhost)?, &queue.name, &arguments)?;
     caller.broker.change(Command::ChangeArguments(queue.target.queue, changes)).await?;
     Ok(Json(json::to_json(arguments.view())))

@@ -1,7 +1,11 @@
 //! Publishing and getting messages over the management API.
 
-use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, Path};
+use std::time::Duration;
+
+use axum::body::{Bytes, HttpBody};
+use axum::extract::{DefaultBodyLimit, FromRequest, Path, Request};
+use axum::http::StatusCode;
+use axum::response::Response;
 use axum::routing::post;
 use axum::{Json, Router};
 use base64::prelude::*;
@@ -12,7 +16,7 @@ use super::Started;
 use super::exchanges::from_path;
 use super::login::Caller;
 use super::queues::find;
-use super::reply::{Refusal, Result, parse};
+use super::reply::{Refusal, Result, json_bytes, parse, write_list};
 use crate::auth::Right;
 use crate::blocking::aside;
 use crate::definitions::Object;
@@ -23,6 +27,9 @@ use crate::queue::Outcome;
 
 /// RabbitMQ's limit.
 const MAX_BODY_BYTES: usize = 20_000_000;
+/// A longer body waits for room in the node's memory, and then must not keep others waiting for long.
+const LARGE_BYTES: usize = 1 << 20;
+const BODY_PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn routes() -> Router<Started> {
     Router::new()
@@ -39,7 +46,17 @@ struct Publication {
     properties: Object,
 }
 
-async fn publish(caller: Caller, Path((vhost, name)): Path<(Name, Name)>, body: Bytes) -> Result<Json<Value>> {
+async fn read_body(request: Request) -> Result<Bytes> {
+    let refusal = |status, reason| Refusal { status, ..Refusal::bad_request(reason) };
+    let late = |_| refusal(StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive in {BODY_PATIENCE:?}"));
+    let body = tokio::time::timeout(BODY_PATIENCE, Bytes::from_request(request, &())).await.map_err(late)?;
+    body.map_err(|why| refusal(why.status(), why.body_text()))
+}
+
+async fn publish(caller: Caller, Path((vhost, name)): Path<(Name, Name)>, request: Request) -> Result<Json<Value>> {
+    let size = request.body().size_hint().upper().unwrap_or(u64::MAX).min(MAX_BODY_BYTES as u64) as usize;
+    let _room = if size > LARGE_BYTES { Some(caller.broker.admit_upload(size).await) } else { None };
+    let body = read_body(request).await?;
     let exchange = &caller.vhost(&vhost)?.exchange(&from_path(name))?.def.name;
     let Publication { routing_key, payload, payload_encoding, properties } = aside(body.len(), || parse(&body))?;
     let body = match payload_encoding.as_deref() {
@@ -97,7 +114,7 @@ pub fn describe_message(message: &Message<'_>, base64: bool, truncate: usize) ->
     })
 }
 
-async fn get(caller: Caller, Path(path): Path<(Name, Name)>, body: Bytes) -> Result<Json<Vec<Value>>> {
+async fn get(caller: Caller, Path(path): Path<(Name, Name)>, body: Bytes) -> Result<Response> {
     let (queue, Wanted { count, ackmode, encoding, truncate }) = (find(&caller, Right::Read, &path)?, parse(&body)?);
     let outcome = match &*ackmode {
         // Looking at a message must not bring it nearer to its delivery limit.
@@ -126,5 +143,7 @@ async fn get(caller: Caller, Path(path): Path<(Name, Name)>, body: Bytes) -> Res
             shown
         })
     });
-    Ok(Json(described.collect()))
+    let (bytes, mut body) = (deliveries.iter().map(|delivery| delivery.chunk.size()).sum::<usize>(), Vec::new());
+    aside(bytes << 4, || write_list(&mut body, described));
+    Ok(json_bytes(body))
 }

@@ -55,7 +55,7 @@ async fn list(caller: Caller, listing: Listing, only: Option<Path<Name>>) -> Res
             rows.extend(vhost.queues.iter().map(|(name, queue)| (place, &**name, &**queue)));
         }
         listing.filter(&mut rows, |row| row.1)
-    });
+    })?;
     // Unless the order depends on the figures, only those of the page are gathered.
     let by_field = listing.sort.as_deref().filter(|path| !["name", "vhost"].contains(path));
     match listing.sort.as_deref() {

@@ -13,7 +13,6 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{ServerConfig, ServerConnection};
 use tokio_rustls::server::TlsStream;
-use x509_parser::objects::{oid_registry, oid2abbrev};
 use x509_parser::prelude::{GeneralName, X509Certificate, X509Name};
 
 use crate::auth::audit;
@@ -22,6 +21,27 @@ use crate::settings::{LoginFrom, Settings};
 use crate::tls;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+/// The attributes that RabbitMQ writes by name. Any other goes by its number.
+const ATTRIBUTES: [(&str, &str); 17] = [
+    ("2.5.4.3", "CN"),
+    ("2.5.4.4", "SN"),
+    ("2.5.4.5", "SERIALNUMBER"),
+    ("2.5.4.6", "C"),
+    ("2.5.4.7", "L"),
+    ("2.5.4.8", "ST"),
+    ("2.5.4.9", "STREET"),
+    ("2.5.4.10", "O"),
+    ("2.5.4.11", "OU"),
+    ("2.5.4.12", "TITLE"),
+    ("2.5.4.42", "GIVENNAME"),
+    ("2.5.4.43", "INITIALS"),
+    ("2.5.4.44", "GENERATIONQUALIFIER"),
+    ("2.5.4.65", "PSEUDONYM"),
+    ("1.2.840.113549.1.9.1", "EMAILADDRESS"),
+    ("0.9.2342.19200300.100.1.1", "UID"),
+    ("0.9.2342.19200300.100.1.25", "DC"),
+];
 
 pub struct Acceptor {
     config: ArcSwap<ServerConfig>,
@@ -126,15 +146,19 @@ fn distinguished_name(name: &X509Name<'_>) -> Option<String> {
         let special = |place, char| {
             ",+\"\\<>;".contains(char) || place == 0 && "# ".contains(char) || place + 1 == value.len() && char == ' '
         };
-        let escaped = value.char_indices().flat_map(|(place, char)| [special(place, char).then_some('\\'), Some(char)]);
-        escaped.flatten().collect::<String>()
+        let escaped = value.bytes().enumerate().map(|(place, byte)| match char::from(byte) {
+            char if special(place, char) => format!("\\{char}"),
+            char @ ' '..'~' => char.into(),
+            _ => format!("\\{byte:02X}"),
+        });
+        escaped.collect::<String>()
     };
     let mut parts = Vec::new();
     for part in name.iter() {
         let mut attributes = Vec::new();
         for attribute in part.iter() {
-            let kind = oid2abbrev(attribute.attr_type(), oid_registry());
-            let kind = kind.map_or_else(|_| attribute.attr_type().to_id_string(), String::from);
+            let number = attribute.attr_type().to_id_string();
+            let kind = ATTRIBUTES.iter().find(|(known, _)| *known == number).map_or(&*number, |(_, name)| name);
             attributes.push(format!("{kind}={}", escape(attribute.as_str().ok()?)));
         }
         parts.insert(0, attributes.join("+"));
