@@ -267,9 +267,21 @@ fn the_api_needs_the_same_rights_as_amqp() {
 #[test]
 fn a_page_of_another_site_changes_nothing() {
     let node = Node::start();
-    let login = format!("authorization: {}", node.basic_login());
+    let login = format!("authorization: {}", node.add_user("boss", "administrator", EVERYTHING).basic_login());
     assert_eq!(node.fetch("PUT /api/vhosts/v", &[&login, "sec-fetch-site: cross-site"]).0, 401);
     assert_eq!(node.fetch("PUT /api/vhosts/v", &[&login, "sec-fetch-site: same-origin"]).0, 201);
     let from = |page| node.fetch("PUT /api/vhosts/v", &[&login, "host: mq:15672", &format!("origin: {page}")]).0;
     assert_eq!(["http://other:15672", "http://mq", "null", "http://mq:15672"].map(from), [401, 401, 401, 204]);
+}
+
+#[test]
+fn a_browser_is_guest_only_under_a_name_that_no_other_site_can_have() {
+    let node = Node::start();
+    let login = format!("authorization: {}", node.basic_login());
+    let at = |host| node.fetch("GET /api/whoami", &[&login, "user-agent: Mozilla/5.0", &format!("host: {host}")]).0;
+    assert_eq!(
+        ["localhost:15672", "127.0.0.1:15672", "[::1]", "localhost.example:15672"].map(at),
+        [200, 200, 200, 401]
+    );
+    assert_eq!(node.fetch("GET /api/whoami", &[&login, "user-agent: curl", "host: laptop:15672"]).0, 200);
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use axum::Extension;
 use axum::extract::{FromRequestParts, Request, State};
-use axum::http::header::{AUTHORIZATION, FORWARDED, HOST, ORIGIN, WWW_AUTHENTICATE};
+use axum::http::header::{AUTHORIZATION, FORWARDED, HOST, ORIGIN, USER_AGENT, WWW_AUTHENTICATE};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
@@ -155,6 +155,18 @@ fn is_cross_site(headers: &HeaderMap) -> bool {
     })
 }
 
+/// A reverse proxy on this machine brings clients from anywhere. So does a browser here, for any site that points its
+/// own name at loopback.
+fn is_relayed(headers: &HeaderMap) -> bool {
+    let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let is_named = match url::Url::parse(&format!("http://{}", text(HOST))) {
+        Ok(url) => url.domain().is_some_and(|name| name.rsplit('.').next() != Some("localhost")),
+        Err(_) => true,
+    };
+    [FORWARDED.as_str(), "x-forwarded-for", "x-real-ip"].iter().any(|name| headers.contains_key(*name))
+        || is_named && (headers.contains_key(ORIGIN) || text(USER_AGENT).starts_with("Mozilla/"))
+}
+
 pub async fn require(
     State(broker): State<Started>,
     Extension(client): Extension<Arc<Client>>,
@@ -166,9 +178,7 @@ pub async fn require(
         return Err(Refusal::bad_request("a balancer in proxy_from must begin with a PROXY header"));
     }
     let (headers, mut origin) = (request.headers(), client.origin.clone());
-    // A reverse proxy on this machine brings clients from anywhere.
-    origin.is_local &=
-        ![FORWARDED.as_str(), "x-forwarded-for", "x-real-ip"].iter().any(|name| headers.contains_key(*name));
+    origin.is_local &= !is_relayed(headers);
     let Some(principal) = log_in(&broker, headers, &origin).await else {
         return Ok(
             ([(WWW_AUTHENTICATE, "Basic realm=\"RabbitMQ Management\"")], Refusal::not_logged_in()).into_response()
