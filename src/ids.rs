@@ -10,6 +10,9 @@ pub type Name = Arc<str>;
 /// Random, and kept in the node's data directory.
 pub type NodeId = u64;
 
+/// The nodes of one zone may fail together.
+pub type Zone = Option<Name>;
+
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident($inner:ty);)+) => {$(
         $(#[$doc])*

@@ -16,6 +16,7 @@ pub use sources::{Assignment, from_environment, from_file, from_flags};
 use value::{Value, at_least, between, long_enough, safe_url};
 
 use crate::auth::Hashing;
+use crate::ids::Zone;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LogFormat {
@@ -82,6 +83,7 @@ settings! {
     peers: Vec<String> = Vec::new();
     /// `None` stands for the bind address.
     advertise: Option<String> = None;
+    zone: Zone = None;
     /// Present whenever there are peers.
     cluster_secret: Option<String> = None, long_enough(32);
     admin_user: String = "admin".into();

@@ -2,19 +2,14 @@
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::api::{Api, ApiOptions};
+use super::drain::{PATIENCE_SECONDS, drain, shrink};
 use super::table::{items, table, text};
 use crate::node::recover::Survivor;
-
-const POLL: Duration = Duration::from_millis(200);
-/// A drain that a stopped node holds up goes on by itself later, but the command should not hang for ever.
-const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -38,6 +33,15 @@ enum Action {
         /// Remove a dead node even if it has the only copy of some queues, which then lose their messages
         #[arg(long)]
         force: bool,
+    },
+    /// Drain and remove every node but these, unless that would lose a queue
+    Shrink {
+        /// The nodes that stay
+        #[arg(long, required = true, value_name = "A,B,C", value_delimiter = ',')]
+        keep: Vec<String>,
+        /// How long to wait for a node that is down
+        #[arg(long, value_name = "SECONDS", default_value_t = PATIENCE_SECONDS)]
+        patience: u64,
     },
     /// Make the data directory of one stopped node a cluster of its own, when a majority is lost for good
     Recover {
@@ -69,6 +73,11 @@ pub fn run(options: Options) -> Result<()> {
             api.delete_with(&["cluster", "nodes", node], query).with_context(|| format!("cannot remove {node}"))?;
             (format!("removed {node}"), json!({ "node": node, "removed": true }))
         }
+        Action::Shrink { keep, patience } => {
+            let removed = shrink(&api, keep, *patience).context("cannot shrink the cluster")?;
+            let names = if removed.is_empty() { "no node".into() } else { removed.join(", ") };
+            (format!("removed {names}"), json!({ "removed": removed }))
+        }
         Action::Recover { data_dir, yes } => {
             recover(&Survivor::open(data_dir)?, *yes)?;
             (
@@ -95,7 +104,14 @@ fn describe(status: &Value) -> String {
         } else {
             "learner"
         };
-        vec![text(&node["name"]), state.into(), role.into(), text(&node["replicas"]), text(&node["leaders"])]
+        vec![
+            text(&node["name"]),
+            state.into(),
+            role.into(),
+            text(&node["replicas"]),
+            text(&node["leaders"]),
+            text(&node["zone"]),
+        ]
     });
     let shards = items(&status["shards"]).map(|shard| {
         let replicas = items(&shard["replicas"]).map(|name| match shard["lag"][text(name)].as_u64() {
@@ -112,7 +128,7 @@ fn describe(status: &Value) -> String {
         ]
     });
     let mut parts = vec![
-        table(nodes, &["NODE", "STATE", "TOPOLOGY", "REPLICAS", "LEADERS"]),
+        table(nodes, &["NODE", "STATE", "TOPOLOGY", "REPLICAS", "LEADERS", "ZONE"]),
         table(shards, &["SHARD", "KIND", "QUEUES", "LEADER", "REPLICAS"]),
     ];
     if status["has_majority"] != true {
@@ -127,35 +143,6 @@ fn describe(status: &Value) -> String {
         ));
     }
     parts.join("\n\n")
-}
-
-fn drain(api: &Api, name: &str) -> Result<()> {
-    api.put(&["cluster", "nodes", name, "drain"], &json!({}))?;
-    let bar =
-        ProgressBar::new(0).with_style(ProgressStyle::with_template("{bar:40} {pos}/{len} shards moved, {elapsed}")?);
-    let mut whole_at = Instant::now();
-    loop {
-        let status = api.get(&["cluster"])?;
-        let node = items(&status["nodes"])
-            .find(|node| [name.into(), format!("leveret@{name}")].contains(&text(&node["name"])));
-        let node = node.filter(|node| node["draining"] == true).context("the drain was called off")?;
-        let left = node["replicas"].as_u64().unwrap_or(0);
-        let total = bar.length().unwrap_or(0).max(left);
-        bar.set_length(total);
-        bar.set_position(total - left);
-        if left == 0 && node["name"] != status["topology_leader"] {
-            bar.finish();
-            return Ok(());
-        }
-        match items(&status["nodes"]).find(|node| node["running"] != true) {
-            Some(down) if whole_at.elapsed() > PATIENCE => {
-                bail!("{} is down; the drain goes on once it is back", text(&down["name"]))
-            }
-            Some(_) => {}
-            None => whole_at = Instant::now(),
-        }
-        std::thread::sleep(POLL);
-    }
 }
 
 fn recover(survivor: &Survivor, yes: bool) -> Result<()> {

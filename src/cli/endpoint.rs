@@ -4,6 +4,9 @@ use anyhow::{Context, Result};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+/// Has the password of a URL that names only a user. It needs no encoding, and so can come straight from a secret.
+pub const PASSWORD_VARIABLE: &str = "LEVERET_PASSWORD";
+
 pub struct Endpoint {
     /// `host:port`
     pub address: String,
@@ -27,8 +30,9 @@ impl Endpoint {
         let is_plain = !url.path().contains('@') && url.query().is_none() && url.fragment().is_none();
         let host = url.host_str().filter(|_| (url.scheme() == scheme || is_secure) && is_plain).with_context(form)?;
         let (user, password) = match (url.username(), url.password()) {
-            ("", None) => ("guest", "guest"),
-            (user, password) => (user, password.unwrap_or_default()),
+            ("", None) => ("guest", "guest".into()),
+            (user, Some(password)) => (user, decode(password)?),
+            (user, None) => (user, std::env::var(PASSWORD_VARIABLE).unwrap_or_default()),
         };
         Ok(Self {
             address: format!(
@@ -38,7 +42,7 @@ impl Endpoint {
             host: host.trim_matches(['[', ']']).into(),
             is_secure,
             user: decode(user)?,
-            password: decode(password)?,
+            password,
             path: url.path().trim_end_matches('/').into(),
         })
     }

@@ -4,6 +4,7 @@ mod api;
 mod backup;
 mod cluster;
 mod definitions;
+mod drain;
 mod endpoint;
 mod peek;
 mod perf;

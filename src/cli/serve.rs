@@ -35,7 +35,8 @@ pub struct Options {
 
 pub fn run(Options { bind, data_dir, config, peers, advertise }: Options) -> Result<()> {
     let file = config.map(|path| settings::from_file(&path)).transpose()?.unwrap_or_default();
-    let environment = settings::from_environment(std::env::vars_os(), &variables_of(&super::Command::command()))?;
+    let others = [variables_of(&super::Command::command()), vec![super::endpoint::PASSWORD_VARIABLE.into()]].concat();
+    let environment = settings::from_environment(std::env::vars_os(), &others)?;
     let flags =
         settings::from_flags([("bind", bind), ("data_dir", data_dir), ("peers", peers), ("advertise", advertise)]);
     let settings = Settings::load(file.into_iter().chain(environment).chain(flags))?;

@@ -41,11 +41,11 @@ pub(super) struct Peer {
 }
 
 impl Cluster {
-    fn connect(&self, address: &str) -> Result<Client, Status> {
+    fn connect(&self, to: Option<NodeId>, address: &str) -> Result<Client, Status> {
         let credentials =
             self.credentials.as_ref().ok_or_else(|| Status::unavailable("this node has no cluster secret"))?;
         let endpoint = Endpoint::from_shared(format!("https://{address}"))
-            .and_then(|endpoint| endpoint.tls_config(credentials.client.clone()))
+            .and_then(|endpoint| endpoint.tls_config(credentials.client(to)))
             .map_err(|error| Status::invalid_argument(format!("{address:?} is no address: {error}")))?
             .local_address(Some(self.bind).filter(|bind| !bind.is_unspecified()))
             .connect_timeout(Duration::from_secs(1))
@@ -65,7 +65,7 @@ impl Cluster {
         if node == self.node || peers.get(&node).is_some_and(|peer| !current || peer.address == address) {
             return;
         }
-        if let [Ok(control), Ok(data), Ok(snapshots)] = [(); 3].map(|()| self.connect(address)) {
+        if let [Ok(control), Ok(data), Ok(snapshots)] = [(); 3].map(|()| self.connect(Some(node), address)) {
             let (signals, outgoing) = mpsc::channel(16);
             let peer = Peer { address: address.into(), control, data, snapshots, signals, willing: Mutex::new(None) };
             peers.insert(node, Arc::new(peer));
@@ -111,7 +111,7 @@ impl Cluster {
 
     /// Asks who is at an address. A wrong secret or another cluster is logged.
     pub async fn greet(self: &Arc<Self>, address: &str) -> Result<Greeting, Status> {
-        let hello = async { self.connect(address)?.hello(self.greeting()).await };
+        let hello = async { self.connect(None, address)?.hello(self.greeting()).await };
         let answer = tokio::time::timeout(PING_TIMEOUT, hello).await.map_err(|_| Status::unavailable("no answer"))?;
         let greeting = answer.inspect_err(|status| self.explain(address, status))?.into_inner();
         if greeting.cluster != 0 && greeting.cluster == self.id() {

@@ -8,7 +8,7 @@ use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt};
 use prost::Message;
 use tokio::net::TcpListener;
-use tokio_rustls::rustls::{AlertDescription, Error as TlsError};
+use tokio_rustls::rustls::{AlertDescription, CertificateError, Error as TlsError};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::frames::{Outgoing, frames};
@@ -24,12 +24,16 @@ const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Whether a handshake failed because one side's authority did not sign the other's certificate.
 pub(super) fn is_distrust(error: &io::Error) -> bool {
-    use AlertDescription::{BadCertificate, DecryptError, UnknownCA};
+    use AlertDescription::{DecryptError, UnknownCA};
+    use CertificateError::{BadSignature, UnknownIssuer};
     match error.get_ref() {
         Some(inner) if inner.is::<io::Error>() => inner.downcast_ref().is_some_and(is_distrust),
         inner => matches!(
             inner.and_then(|inner| inner.downcast_ref()),
-            Some(TlsError::InvalidCertificate(_) | TlsError::AlertReceived(BadCertificate | DecryptError | UnknownCA))
+            Some(
+                TlsError::InvalidCertificate(BadSignature | UnknownIssuer)
+                    | TlsError::AlertReceived(DecryptError | UnknownCA)
+            )
         ),
     }
 }

@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 use super::Node;
 use crate::cluster::{Frame, Frames, Host, Status, decode, encode};
 use crate::error::{Result, refuse};
-use crate::ids::{GroupId, Incarnation, Name, NodeId};
+use crate::ids::{GroupId, Incarnation, Name, NodeId, Zone};
 use crate::topology::{Command, Membership};
 
 #[derive(Serialize, Deserialize)]
 pub enum Call {
     /// To any member. Answered with [`Joined`].
-    Join { name: Name, address: String },
+    Join { name: Name, address: String, zone: Zone },
     /// To the topology's leader. Answered with the index to apply, or `None` if the incarnation has ended.
     Renew(Incarnation),
     /// To any member, from a damaged node, which may not know its id. Answered with [`super::rebuild::Leave`].
@@ -26,7 +26,7 @@ pub enum Call {
 pub type Joined = Result<()>;
 
 impl Node {
-    async fn admit(&self, node: NodeId, name: Name, address: String) -> Joined {
+    async fn admit(&self, node: NodeId, name: Name, address: String, zone: Zone) -> Joined {
         let namesake =
             self.topology.current().nodes.values().find(|known| known.name == name && known.id != node).cloned();
         if let Some(known) = namesake
@@ -37,7 +37,7 @@ impl Node {
                 "a running node is named {name} already: give this one another with --advertise"
             );
         }
-        self.topology.propose(&Command::Membership(Membership::Join { node, name, address })).await
+        self.topology.propose(&Command::Membership(Membership::Join { node, name, address, zone })).await
     }
 }
 
@@ -49,7 +49,7 @@ impl Host for Node {
     fn member(self: Arc<Self>, from: NodeId, call: Frame) -> BoxFuture<'static, Result<Frame, Status>> {
         async move {
             Ok(match decode(&call)? {
-                Call::Join { name, address } => encode(&self.admit(from, name, address).await),
+                Call::Join { name, address, zone } => encode(&self.admit(from, name, address, zone).await),
                 Call::Renew(incarnation) => encode(&self.grant(incarnation).await?),
                 Call::Rebuild { node, name } => encode(&self.allow_rebuild(node, name).await),
             })

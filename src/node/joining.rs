@@ -43,7 +43,8 @@ pub(super) fn cluster_of(settings: &Settings, node: NodeId, id: u64) -> anyhow::
         settings.bind
     );
     let host = settings.advertise.clone().unwrap_or_else(|| settings.bind.to_string());
-    let credentials = settings.cluster_secret.as_deref().map(Credentials::from_secret).transpose()?;
+    let credentials =
+        settings.cluster_secret.as_deref().map(|secret| Credentials::from_secret(secret, node)).transpose()?;
     let (address, node_timeout) =
         (with_port(&host, settings.cluster_port), Duration::from_secs(settings.node_timeout_seconds.into()));
     Ok((Cluster::new(node, id, settings.bind, address, credentials, node_timeout), format!("leveret@{host}").into()))
@@ -131,7 +132,12 @@ impl Node {
         if self.cluster.id() == 0 {
             self.adopt_cluster(rand::random_range(1..1 << 53))?;
         }
-        let join = Membership::Join { node, name: self.name.clone(), address: self.cluster.address.clone() };
+        let join = Membership::Join {
+            node,
+            name: self.name.clone(),
+            address: self.cluster.address.clone(),
+            zone: settings.zone.clone(),
+        };
         Ok(self.topology.propose(&Command::Membership(join)).await?)
     }
 
@@ -146,7 +152,11 @@ impl Node {
             self.adopt_cluster(member.cluster)?;
         }
         self.cluster.learn_address(member.node, &member.address, true);
-        let call = Call::Join { name: self.name.clone(), address: self.cluster.address.clone() };
+        let call = Call::Join {
+            name: self.name.clone(),
+            address: self.cluster.address.clone(),
+            zone: self.settings.zone.clone(),
+        };
         match timeout(Duration::from_secs(5), self.cluster.member::<Joined>(member.node, &call)).await {
             Ok(Ok(Err(refusal))) if refusal.code == Code::NotFound => _ = self.removed.send_replace(true),
             Ok(Ok(joined)) => joined.map_err(|refusal| anyhow::anyhow!("cannot join the cluster: {}", refusal.text))?,
@@ -160,8 +170,8 @@ impl Node {
     pub(super) async fn register(&self, address: String) -> anyhow::Result<Stay> {
         let node: NodeId = self.cluster.node;
         loop {
-            let register =
-                Command::Membership(Membership::Register { node, name: self.name.clone(), address: address.clone() });
+            let (name, address, zone) = (self.name.clone(), address.clone(), self.settings.zone.clone());
+            let register = Command::Membership(Membership::Register { node, name, address, zone });
             match self.topology.propose(&register).await {
                 Err(refusal) if refusal.code == Code::NotFound => {
                     self.removed.send_replace(true);

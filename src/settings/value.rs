@@ -12,6 +12,7 @@ use ipnet::IpNet;
 
 use super::{LogFormat, LoginFrom};
 use crate::auth::Hashing;
+use crate::ids::Zone;
 
 pub trait Value: Sized {
     fn parse(text: &str) -> Result<Self, String>;
@@ -72,6 +73,13 @@ impl Value for Vec<IpNet> {
 impl Value for String {
     fn parse(text: &str) -> Result<Self, String> {
         if text.is_empty() { Err("at least one character long".into()) } else { Ok(text.into()) }
+    }
+}
+
+/// It may be empty, since that is what Kubernetes passes for a label that a pod lacks.
+impl Value for Zone {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(Some(text.trim()).filter(|name| !name.is_empty()).map(Into::into))
     }
 }
 

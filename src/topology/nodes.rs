@@ -1,6 +1,6 @@
 //! Nodes: how they join, come and go, and leave for good.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +9,7 @@ use super::records::{Draft, Record};
 use super::{Destination, QueueDef, ShardDef, ShardKind, Target, Topology, VhostDef};
 use crate::auth::{Permission, User};
 use crate::error::{Result, refusal, refuse};
-use crate::ids::{Incarnation, Name, NodeId, QueueId, ShardId};
+use crate::ids::{Incarnation, Name, NodeId, QueueId, ShardId, Zone};
 
 /// More voters would slow every change, and add little safety.
 const MAX_VOTERS: usize = 5;
@@ -20,6 +20,7 @@ pub struct NodeDef {
     pub id: NodeId,
     pub name: Name,
     pub address: String,
+    pub zone: Zone,
     /// `None` while the node is stopped, or given up for dead.
     pub stay: Option<Stay>,
     pub one_copy: ShardId,
@@ -56,12 +57,14 @@ pub enum Membership {
         node: NodeId,
         name: Name,
         address: String,
+        zone: Zone,
     },
     /// Starts a new incarnation of a node, which ends its last.
     Register {
         node: NodeId,
         name: Name,
         address: String,
+        zone: Zone,
     },
     /// The node has stopped, or has been silent for too long.
     End(Incarnation),
@@ -143,13 +146,14 @@ impl Draft {
                 refuse!(NotFound, "the node has been removed")
             }
             Membership::Join { node, .. } if self.nodes.contains_key(&node) => {}
-            Membership::Join { node: id, name, address } => {
+            Membership::Join { node: id, name, address, zone } => {
                 let former = self.nodes.values().find(|known| known.name == name).cloned();
                 let one_copy = self.add_shard(ShardKind::OneCopy, vec![id]);
                 self.put(Record::Node(NodeDef {
                     id,
                     name,
                     address,
+                    zone,
                     stay: None,
                     one_copy,
                     draining: false,
@@ -158,7 +162,9 @@ impl Draft {
                 former.into_iter().for_each(|former| self.remove_node(former, Some(id)));
                 self.plan();
             }
-            Membership::Register { node, name, address } => self.register(self.node(node)?, name, address)?,
+            Membership::Register { node, name, address, zone } => {
+                self.register(self.node(node)?, name, address, zone)?
+            }
             Membership::End(incarnation) => {
                 self.node_of(incarnation).map(|(node, _)| node.clone()).into_iter().for_each(|node| self.end(&node));
             }
@@ -184,7 +190,7 @@ impl Draft {
         Ok(())
     }
 
-    fn register(&mut self, node: NodeDef, name: Name, address: String) -> Result<()> {
+    fn register(&mut self, node: NodeDef, name: Name, address: String, zone: Zone) -> Result<()> {
         if self.nodes.values().any(|other| other.name == name && other.id != node.id) {
             refuse!(PreconditionFailed, "another node of the cluster is named {name}");
         }
@@ -200,7 +206,11 @@ impl Draft {
         }
         let incarnation = Incarnation(self.count(|counters| counters.incarnations += 1).incarnations);
         let stay = Some(Stay { incarnation, transient: self.add_shard(ShardKind::Transient, vec![node.id]) });
-        self.put(Record::Node(NodeDef { name, address, stay, ..node }));
+        let has_moved = zone != node.zone;
+        self.put(Record::Node(NodeDef { name, address, zone, stay, ..node }));
+        if has_moved {
+            self.plan();
+        }
         Ok(())
     }
 
@@ -311,12 +321,25 @@ impl Draft {
         self.plan();
     }
 
-    /// Draining nodes give up their votes, and the others keep theirs.
+    /// Draining nodes give up their votes, and the others keep theirs. Zones take turns.
     pub(super) fn plan_voters(&mut self) {
         let mut nodes: Vec<_> = self.nodes.values().cloned().collect();
         nodes.sort_by_key(|node| (node.draining, !node.voter, node.stay.is_none()));
-        for (place, node) in nodes.into_iter().enumerate() {
-            let voter = !node.draining && place < MAX_VOTERS;
+        let (mut zones, mut voters) = (BTreeMap::new(), Vec::new());
+        for node in nodes.iter().filter(|node| !node.draining) {
+            let turn =
+                node.zone.as_ref().map_or(1, |zone| *zones.entry(zone).and_modify(|turn| *turn += 1).or_insert(1));
+            voters.push((turn, node.id));
+        }
+        voters.sort_by_key(|(turn, _)| *turn);
+        voters.truncate(MAX_VOTERS);
+        // Given three zones, none may hold half of the votes. The last voter's turn is the most that one holds.
+        let can_lose_a_zone = voters.get(2).is_some_and(|(turn, _)| *turn == 1);
+        while can_lose_a_zone && voters[voters.len() - 1].0 * 2 >= voters.len() {
+            voters.pop();
+        }
+        for node in nodes {
+            let voter = voters.iter().any(|(_, id)| *id == node.id);
             if voter != node.voter {
                 self.put(Record::Node(NodeDef { voter, ..node }));
             }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::records::{Draft, Record};
 use super::{QueueDef, ShardKind, Topology};
 use crate::error::{Result, refusal};
-use crate::ids::{ClientId, GroupId, NodeId, QueueId, ShardId};
+use crate::ids::{ClientId, GroupId, Name, NodeId, QueueId, ShardId};
 
 const REPLICAS: usize = 3;
 /// Enough to spread evenly over one, two, three or six nodes.
@@ -123,32 +123,56 @@ fn least_loaded(load: &Load, eligible: impl Fn(&NodeId) -> bool) -> Option<NodeI
     load.iter().filter(|(node, _)| eligible(node)).min_by_key(|(_, load)| **load).map(|(node, _)| *node)
 }
 
-fn fill(replicas: &mut Vec<NodeId>, load: &mut Load) {
-    while replicas.len() < REPLICAS
-        && let Some(node) = least_loaded(load, |node| !replicas.contains(node))
-    {
-        replicas.push(node);
-        load.entry(node).and_modify(|load| *load += 1);
-    }
-}
+/// The zones of the nodes that name one. Any other node is a zone of its own.
+struct Zones(BTreeMap<NodeId, Name>);
 
-/// Moves as few replicas as make the load even.
-fn spread(shards: &mut [Vec<NodeId>], load: &mut Load) {
-    for replicas in shards.iter_mut() {
-        replicas.retain(|node| load.get_mut(node).map(|load| *load += 1).is_some());
+impl Zones {
+    /// How many of `others` would fail together with `node`.
+    fn shared<'a>(&self, node: NodeId, others: impl IntoIterator<Item = &'a NodeId>) -> usize {
+        self.0.get(&node).map_or(0, |zone| others.into_iter().filter(|other| self.0.get(other) == Some(zone)).count())
     }
-    shards.iter_mut().for_each(|replicas| fill(replicas, load));
-    // One move for each shard in each round, so that a shard rarely has two replicas to copy at once.
-    let mut moved = true;
-    while std::mem::take(&mut moved) {
+
+    /// The best node for one more replica.
+    fn next(&self, replicas: &[NodeId], load: &Load) -> Option<NodeId> {
+        let free = load.keys().copied().filter(|node| !replicas.contains(node));
+        free.min_by_key(|node| (self.shared(*node, replicas), load[node]))
+    }
+
+    fn fill(&self, replicas: &mut Vec<NodeId>, load: &mut Load) {
+        while replicas.len() < REPLICAS
+            && let Some(node) = self.next(replicas, load)
+        {
+            replicas.push(node);
+            load.entry(node).and_modify(|load| *load += 1);
+        }
+    }
+
+    /// The replica to replace, and by whom: to reach another zone, or else to even the load.
+    fn best_move(&self, replicas: &[NodeId], load: &Load) -> Option<(usize, NodeId)> {
+        let moves = replicas.iter().enumerate().flat_map(|(place, from)| {
+            load.keys().rev().filter(|to| !replicas.contains(to)).map(move |to| {
+                let shared = |node| self.shared(node, replicas.iter().filter(|other| *other != from)) as isize;
+                ((shared(*from) - shared(*to), load[from] as isize - load[to] as isize), (place, *to))
+            })
+        });
+        moves.max_by_key(|(gain, _)| *gain).filter(|(gain, _)| *gain > (0, 1)).map(|(_, best)| best)
+    }
+
+    /// Moves as few replicas as part those of a shard, and make the load even.
+    fn spread(&self, shards: &mut [Vec<NodeId>], load: &mut Load) {
         for replicas in shards.iter_mut() {
-            let Some(to) = least_loaded(load, |node| !replicas.contains(node)) else { continue };
-            if let Some(from) =
-                replicas.iter_mut().max_by_key(|node| load[node]).filter(|from| load[from] > load[&to] + 1)
-            {
-                load.entry(std::mem::replace(from, to)).and_modify(|load| *load -= 1);
-                load.entry(to).and_modify(|load| *load += 1);
-                moved = true;
+            replicas.retain(|node| load.get_mut(node).map(|load| *load += 1).is_some());
+        }
+        shards.iter_mut().for_each(|replicas| self.fill(replicas, load));
+        // One move for each shard in each round, so that a shard rarely has two replicas to copy at once.
+        let mut moved = true;
+        while std::mem::take(&mut moved) {
+            for replicas in shards.iter_mut() {
+                if let Some((place, to)) = self.best_move(replicas, load) {
+                    load.entry(std::mem::replace(&mut replicas[place], to)).and_modify(|load| *load -= 1);
+                    load.entry(to).and_modify(|load| *load += 1);
+                    moved = true;
+                }
             }
         }
     }
@@ -221,7 +245,8 @@ impl Draft {
 
         let (mut load, mut led) = (none.clone(), none.clone());
         let mut plans: Vec<_> = replicated.iter().map(|shard| shard.replicas.clone()).collect();
-        spread(&mut plans, &mut load);
+        let zones = Zones(self.nodes.values().filter_map(|node| Some((node.id, node.zone.clone()?))).collect());
+        zones.spread(&mut plans, &mut load);
         // In rounds that give each node one lead, the oldest shards first, since they hold the queues that exist.
         let mut leaders = Vec::new();
         for (before, plans) in replicated.chunks(none.len()).zip(plans.chunks(none.len())) {
@@ -248,7 +273,7 @@ impl Draft {
             [&mut led, &mut load]
                 .into_iter()
                 .for_each(|counts| _ = counts.entry(leader).and_modify(|count| *count += 1));
-            fill(&mut replicas, &mut load);
+            zones.fill(&mut replicas, &mut load);
             self.add_shard(ShardKind::Replicated, replicas);
         }
     }
@@ -262,6 +287,8 @@ impl Draft {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use rand::prelude::*;
 
     use super::*;
@@ -283,7 +310,7 @@ mod tests {
                 let command = match random.random_range(0..4) {
                     0 if step > 1 => Membership::Drain { node: known, draining: random.random() },
                     1 if step > 1 => Membership::Remove { node: known, force: true },
-                    _ => Membership::Join { node: step, name, address: String::new() },
+                    _ => Membership::Join { node: step, name, address: String::new(), zone: None },
                 };
                 topology = after(&topology, command);
                 for shard in topology.shards.clone().values().filter(|_| random.random_bool(0.7)) {
@@ -306,6 +333,40 @@ mod tests {
                 assert!(spread(&|shard, node| shard.leader == node) <= 2);
                 assert!(nodes.iter().all(|node| topology.shards[&node.one_copy].replicas == [node.id]));
                 assert_eq!(nodes.iter().filter(|node| node.voter).count(), nodes.len().min(5));
+            }
+        }
+    }
+
+    #[test]
+    fn a_shard_spans_the_zones_and_no_zone_of_three_has_half_of_the_votes() {
+        let mut random = StdRng::seed_from_u64(10);
+        for round in 0..30 {
+            let mut topology = after(&Topology::default(), Membership::Found { user: User::guest(), nodes: 1 });
+            for step in 1..30 {
+                let known = topology.nodes.values().choose(&mut random).map(|node| (node.id, node.name.clone()));
+                let (address, zone) = (String::new(), Some(random.random_range(0..2 + round % 3).to_string().into()));
+                let command = match (random.random_range(0..5), known) {
+                    (0, Some((node, _))) => Membership::Drain { node, draining: random.random() },
+                    (1, Some((node, name))) => Membership::Register { node, name, address, zone },
+                    _ => Membership::Join {
+                        node: step,
+                        name: random.random_range(0..9).to_string().into(),
+                        address,
+                        zone,
+                    },
+                };
+                topology = after(&topology, command);
+
+                let nodes: Vec<_> = topology.nodes.values().filter(|node| !node.draining).collect();
+                let zones: BTreeSet<_> = nodes.iter().map(|node| &node.zone).collect();
+                for shard in topology.shards.values().filter(|shard| shard.kind == ShardKind::Replicated) {
+                    let spanned: BTreeSet<_> = shard.replicas.iter().map(|node| &topology.nodes[node].zone).collect();
+                    assert_eq!(shard.replicas.len(), nodes.len().min(REPLICAS));
+                    assert_eq!(spanned.len(), zones.len().min(REPLICAS));
+                }
+                let voters: Vec<_> = nodes.iter().filter(|node| node.voter).map(|node| &node.zone).collect();
+                let most = zones.iter().map(|zone| voters.iter().filter(|voter| *voter == zone).count()).max().unwrap();
+                assert!(voters.len() >= nodes.len().min(3) && (zones.len() < 3 || most * 2 < voters.len()));
             }
         }
     }

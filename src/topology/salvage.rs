@@ -214,7 +214,16 @@ impl Draft {
         let held = self.shards.values().find(|shard| shard.kind == ShardKind::OneCopy).map(|shard| shard.id);
         let one_copy = held.unwrap_or_else(|| self.add_shard(ShardKind::OneCopy, vec![id]));
         let (name, address) = (Name::from(""), String::new());
-        self.put(Record::Node(NodeDef { id, name, address, stay: None, one_copy, draining: false, voter: true }));
+        self.put(Record::Node(NodeDef {
+            id,
+            name,
+            address,
+            zone: None,
+            stay: None,
+            one_copy,
+            draining: false,
+            voter: true,
+        }));
         self.plan();
     }
 }

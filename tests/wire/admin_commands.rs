@@ -86,3 +86,14 @@ fn each_kind_of_failure_has_its_status_and_one_line() {
     let script = leveret().args(["completions", "bash"]).output().unwrap().stdout;
     assert!(String::from_utf8(script).unwrap().contains("definitions"));
 }
+
+#[test]
+fn a_url_without_a_password_takes_it_from_a_variable() {
+    let password = "p@ss/w%40rd?";
+    let node = Node::new().setting("ADMIN_PASSWORD", password).setting("PASSWORD", password).started();
+    let status = |login: &str| {
+        let url = format!("http://{login}@{}:{HTTP_PORT}", node.host);
+        leveret().args(["vhosts", "list", "--url", &url]).env("LEVERET_PASSWORD", password).output().unwrap().status
+    };
+    assert_eq!(["admin", "admin:wrong"].map(|login| status(login).code()), [Some(0), Some(4)]);
+}

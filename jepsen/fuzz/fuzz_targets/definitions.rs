@@ -81,8 +81,8 @@ static FORMED: LazyLock<Topology> = LazyLock::new(|| {
     let (node, name, address) = (1, Name::from("node"), String::new());
     let start = [
         Membership::Found { user: User::guest(), nodes: 1 },
-        Membership::Join { node, name: name.clone(), address: address.clone() },
-        Membership::Register { node, name, address },
+        Membership::Join { node, name: name.clone(), address: address.clone(), zone: None },
+        Membership::Register { node, name, address, zone: None },
     ];
     let topology = start.into_iter().fold(Topology::default(), apply);
     let placed = topology.shards.values().map(|shard| Membership::Placed { shard: shard.id, version: shard.version });

@@ -55,11 +55,14 @@ async fn status(caller: Monitor) -> Json<Value> {
         durable.map(|shard| describe_shard(broker, &topology, shard, queues.get(&shard.id).copied().unwrap_or(0)));
     let losses = topology.removed.values().filter(|removal| removal.lost_queues > 0);
     let leader = broker.topology.group.status().current_leader.and_then(|node| topology.nodes.get(&node));
+    let voters = broker.topology.group.status().committed_membership_config;
+    let voters = voters.voter_ids().filter_map(|node| Some(&topology.nodes.get(&node)?.name));
     Json(json!({
         "node": broker.name,
         "has_majority": broker.check_lease(),
         "topology_term": broker.topology.group.status().vote.leader_id.term,
         "topology_leader": leader.map(|node| &node.name),
+        "topology_voters": voters.collect::<Vec<_>>(),
         "nodes": describe_nodes(broker, &topology),
         "shards": join_all(shards).await,
         "losses": losses.map(|lost| json!({ "node": lost.name, "queues": lost.lost_queues, "first": lost.lost_names })).collect::<Vec<_>>(),

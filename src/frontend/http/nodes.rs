@@ -50,8 +50,8 @@ fn describe(broker: &Broker, topology: &Topology, node: &NodeDef) -> Value {
     let led = replicated.filter(|shard| broker.topology.cluster.leader_of(shard.id) == Some(node.id));
     json!({
         "name": node.name, "type": "disc", "address": node.address, "running": is_running(broker, node),
-        "draining": node.draining, "being_drained": node.draining, "voter": node.voter,
-        "replicas": topology.replicas_on(node.id), "leaders": led.count(),
+        "draining": node.draining, "being_drained": node.draining, "voter": node.voter, "zone": node.zone,
+        "registered": node.stay.is_some(), "replicas": topology.replicas_on(node.id), "leaders": led.count(),
     })
 }
 

@@ -23,8 +23,8 @@ impl Bench {
         let (node, name, address) = (1, Name::from("node"), String::new());
         let start = [
             Membership::Found { user: User::guest(), nodes: 1 },
-            Membership::Join { node, name: name.clone(), address: address.clone() },
-            Membership::Register { node, name, address },
+            Membership::Join { node, name: name.clone(), address: address.clone(), zone: None },
+            Membership::Register { node, name, address, zone: None },
         ];
         start.into_iter().for_each(|step| bench.apply(Command::Membership(step)));
         for shard in bench.topology.shards.clone().values() {

@@ -1,5 +1,6 @@
 //! Three nodes or more. Times are printed, never asserted; `--nocapture` shows them.
 
+mod addresses;
 mod arguments;
 mod claims;
 mod damage;

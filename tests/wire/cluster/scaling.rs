@@ -78,3 +78,70 @@ fn a_drained_node_is_not_ready_and_takes_its_share_again_when_undrained() {
     cluster[0].kill();
     assert_eq!(cluster[2].wire().sweep(&queue, 10), numbered(10));
 }
+
+#[test]
+fn a_shrink_is_refused_while_it_would_lose_a_queue_and_removed_nodes_can_return() {
+    let mut cluster = Cluster::start_with(&[("NODE_TIMEOUT_SECONDS", "3")]);
+    let keep = cluster[0].host.clone();
+    cluster[2].wire().call(declare("one-copy").durable().arguments(&queue_type("classic")));
+    cluster[2].wire().call(declare("replicated").durable());
+    for queue in ["one-copy", "replicated"] {
+        cluster[2].wire().store(queue, &["kept"]);
+    }
+
+    cluster[2].stop();
+    let unknown = format!("{keep},nobody");
+    for (keep, why) in
+        [(&keep, "1 queues would be lost"), (&unknown, "is not in the cluster"), (&cluster[1].host, "remove itself")]
+    {
+        let refusal = String::from_utf8(cluster.command(&["shrink", "--keep", keep, "--patience", "0"]).stderr);
+        assert!(refusal.as_ref().unwrap().contains(why), "{refusal:?}");
+    }
+    assert!(cluster[1].is_ready());
+
+    cluster[2].restart(|_| {});
+    cluster.must(&["shrink", "--keep", &keep]);
+    cluster[1..].iter_mut().for_each(Node::kill);
+    for queue in ["one-copy", "replicated"] {
+        assert_eq!(cluster[0].wire().store(queue, &["new"]).sweep(queue, 2), ["kept", "new"]);
+    }
+    assert_eq!(cluster.must(&["shrink", "--keep", &keep]), "removed no node\n");
+
+    cluster[1..].iter_mut().for_each(Node::spawn);
+    cluster.await_ready();
+    cluster.await_balance();
+}
+
+#[test]
+fn a_shrink_removes_a_dead_node_that_has_no_only_copy() {
+    let mut cluster = Cluster::start_with(&[("NODE_TIMEOUT_SECONDS", "3")]);
+    let queue = cluster.queue_led_by(2, "orders", &table().finish());
+    cluster[2].wire().store(&queue, &numbered(10));
+    cluster.remove_node(2).kill();
+
+    cluster.must(&["shrink", "--keep", &format!("{},{}", cluster[0].host, cluster[1].host)]);
+    cluster.await_balance();
+    assert_eq!(cluster[1].wire().sweep(&queue, 10), numbered(10));
+}
+
+#[test]
+fn a_cluster_in_three_zones_survives_the_loss_of_its_largest() {
+    let nodes = ["east", "west", "north", "north"].map(|zone| Node::new().setting("ZONE", zone));
+    let mut cluster = Cluster::of(nodes.into(), &[]);
+    cluster.iter_mut().for_each(Node::spawn);
+    cluster.await_ready();
+    cluster.await_balance();
+    settles_at(3, || cluster.status()["topology_voters"].as_array().unwrap().len());
+    assert_eq!(cluster.must(&["status"]).matches("north").count(), 2);
+    let queues = numbered(8);
+    for queue in &queues {
+        cluster[0].wire().call(declare(queue).durable());
+        cluster[0].wire().store(queue, &["before"]);
+    }
+
+    cluster[2..].iter_mut().for_each(Node::kill);
+    cluster[0].wire().call(declare("a change of the topology").durable());
+    for queue in &queues {
+        assert_eq!(cluster[1].wire().store(queue, &["after"]).sweep(queue, 2), ["before", "after"]);
+    }
+}
