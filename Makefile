@@ -1,7 +1,7 @@
 # The script installs what the build needs, and shares one RocksDB between all profiles.
 CARGO := scripts/with-rocksdb cargo
 
-.PHONY: build run cluster test differential jepsen fuzz lint clean
+.PHONY: build run cluster test test-haproxy test-kube differential jepsen fuzz lint lint-deploy clean
 
 build:
 	$(CARGO) build --release --locked
@@ -16,6 +16,14 @@ cluster: build
 
 test:
 	$(CARGO) test --workspace --locked $(ARGS)
+
+# deploy/haproxy.cfg in front of three nodes. Needs haproxy.
+test-haproxy:
+	$(CARGO) test --workspace --locked --test wire -- --ignored haproxy
+
+# The image and the chart on a throwaway Kubernetes. Needs root: see docs/kubernetes.md.
+test-kube:
+	tests/kube/run
 
 # Options go in ARGS: make jepsen ARGS='--faults kill,power-loss --seed 7'
 jepsen: build
@@ -33,12 +41,16 @@ fuzz:
 differential:
 	$(CARGO) test --locked --test differential -- $(RABBITMQ) $(ARGS)
 
-lint:
+lint: lint-deploy
 	cargo fmt --all --check
 	$(CARGO) clippy --workspace --all-targets --test differential --locked -- -D warnings
 	git grep -lzE --untracked '^#!.*[/ ](ba)?sh$$' -- ':!*.md' | xargs -0 shellcheck
 	ruff check --no-cache --line-length 120 .
 	$(CC) -fsyntax-only -Wall -Wextra -Werror jepsen/src/cluster/shim.c
+
+# Needs helm, promtool and haproxy.
+lint-deploy:
+	tests/kube/lint
 
 clean:
 	cargo clean

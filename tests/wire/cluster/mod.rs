@@ -6,6 +6,7 @@ mod claims;
 mod damage;
 mod failover;
 mod formation;
+mod haproxy;
 mod management;
 mod scaling;
 mod serving;

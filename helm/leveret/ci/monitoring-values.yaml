@@ -1,0 +1,2 @@
+serviceMonitor: {enabled: true, interval: 15s, labels: {release: prometheus}}
+alerts: {enabled: true, labels: {release: prometheus}}

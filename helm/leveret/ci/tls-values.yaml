@@ -1,0 +1,2 @@
+tls: {existingSecret: leveret-tls, clientCertificates: required, only: true}
+networkPolicy: {enabled: true}
