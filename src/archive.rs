@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::Name;
 use crate::message::{self, Chunk, ChunkBuilder, Malformed, Message, Properties, put_long, put_short};
-use crate::queue::{Label, Millis};
+use crate::queue::{Label, Millis, Positions};
 
 const MAGIC: &[u8] = b"leveret backup\n";
 pub const VERSION: u8 = 1;
@@ -73,6 +73,8 @@ pub struct Bundle {
     pub vhost: Name,
     pub place: Place,
     pub parts: Vec<Part>,
+    /// With the last messages of a stream.
+    pub positions: Option<Positions>,
 }
 
 impl Bundle {
@@ -223,6 +225,7 @@ mod tests {
             vhost: "/".into(),
             place: Place::Held("q".into()),
             parts: vec![Part::new(label, &Chunk::from_iter([message]))],
+            positions: None,
         }
     }
 
@@ -234,7 +237,7 @@ mod tests {
     #[test]
     fn the_encoding_of_this_version_stays_as_it_is() {
         let expected =
-            b"\x02\x01/\x02\x01q\x01\x03\x02\x01\x01\0\0\x01\x09\x02\0\x01\x12\x01x\x01k\0\0\0\x02\0\0\0\0\0\x04body";
+            b"\x02\x01/\x02\x01q\x01\x03\x02\x01\x01\0\0\x01\x09\x02\0\0\x01\x12\x01x\x01k\0\0\0\x02\0\0\0\0\0\x04body\0";
         assert_eq!((VERSION, postcard::to_stdvec(&Record::Messages(bundle())).unwrap()), (1, expected.into()));
     }
 

@@ -1,5 +1,6 @@
 //! Leveret, a message broker. `docs/architecture.md` explains how the modules fit together.
 
+pub mod address;
 pub mod archive;
 pub mod auth;
 pub mod blocking;

@@ -5,14 +5,21 @@ use std::sync::Arc;
 use super::{Broker, Churn, Principal};
 use crate::error::{Error, Result, refusal, refuse};
 use crate::message::TableBuilder;
-use crate::queue::Status;
+use crate::queue::{Declined, MAX_GROUPS, Status};
 use crate::shard::protocol::{Answer, Call};
 use crate::topology::{Command, QueueDeclaration, QueueDef};
 
 /// The error for an answer that is not the one hoped for.
 pub(super) fn refused(answer: &Answer, queue: &QueueDef) -> Error {
     match answer {
-        Answer::InUse => refusal!(AccessRefused, "{queue} in exclusive use"),
+        Answer::Declined(Declined::InUse) => refusal!(AccessRefused, "{queue} in exclusive use"),
+        Answer::Declined(Declined::OtherManner) => refusal!(
+            PreconditionFailed,
+            "the group's consumers of {queue} have another x-auto-commit or x-single-active-consumer"
+        ),
+        Answer::Declined(Declined::TooManyGroups) => {
+            refusal!(PreconditionFailed, "{queue} has {MAX_GROUPS} groups already")
+        }
         Answer::Unavailable => refusal!(NotFound, "home node of {queue} is down or inaccessible"),
         _ => refusal!(NotFound, "no {queue}"),
     }
@@ -37,6 +44,9 @@ impl Broker {
     }
 
     pub async fn purge_queue(&self, queue: &QueueDef) -> Result<u64> {
+        if queue.declared().is_log() {
+            refuse!(NotImplemented, "queue.purge not supported by stream queues {queue}");
+        }
         match self.link(queue.target.shard).call(Call::Purge(queue.target.queue)).await {
             Answer::Purged(messages) => Ok(messages),
             other => Err(refused(&other, queue)),

@@ -30,7 +30,7 @@ impl Census {
 
     /// `None` if its shard did not answer.
     pub fn of(&self, target: Target) -> Option<Figures> {
-        self.has(target.shard).then(|| self.figures.get(&target.queue).copied().unwrap_or_default())
+        self.has(target.shard).then(|| self.figures.get(&target.queue).cloned().unwrap_or_default())
     }
 }
 

@@ -41,6 +41,9 @@ impl Errand {
     }
 
     async fn publish(&mut self, message: Message<'_>) -> Result<bool> {
+        if self.session().reach(message.exchange, message.routing_key)? {
+            self.completion().await?;
+        }
         self.session().select_confirms()?;
         self.session().publish(message, true)?;
         let mut routed = true;
@@ -58,11 +61,11 @@ impl Errand {
         let (mut deliveries, mut bytes) = (Vec::new(), 0);
         while (deliveries.len() as u64) < count && bytes < MAX_GOTTEN_BYTES {
             self.session().get(queue, false)?;
-            let Completion::Got(Some((_, delivery))) = self.completion().await? else { break };
+            let Completion::Got(Some((_, mut delivery))) = self.completion().await? else { break };
             // A small message costs the answer far more than its size.
             bytes += u64::from(delivery.chunk.stored_bytes(delivery.indexes.clone())) + 1024;
-            let chunk: Chunk = delivery.chunk.messages(delivery.indexes.clone()).collect();
-            deliveries.push(Delivery { indexes: 0..chunk.count(), chunk, ..delivery });
+            delivery.trim();
+            deliveries.push(delivery);
         }
         self.session().settle(0, true, outcome)?;
         Ok(deliveries)

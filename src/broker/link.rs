@@ -107,7 +107,7 @@ impl State {
                 (if self.take_debt(*client) { Answer::Unavailable } else { Answer::Done }, Vec::new())
             }
             Body::Call(_) if gone => (Answer::NoQueue, Vec::new()),
-            Body::Call(Call::Subscribe(queue, consumer, _)) => {
+            Body::Call(Call::Subscribe(queue, consumer, ..)) => {
                 (Answer::Unavailable, vec![(*queue, *consumer, Command::Release)])
             }
             Body::Call(Call::Cancel(..)) => {

@@ -105,9 +105,10 @@ impl Outbox {
     pub fn command(&mut self, target: Target, consumer: ConsumerId, command: Command) {
         let commands = &mut self.gathered().batch(target.shard).commands;
         match (commands.last_mut().filter(|last| last.1 == consumer).map(|last| &mut last.2), command) {
-            (Some(Command::Settle { ids, epoch, outcome }), Command::Settle { ids: more, epoch: e, outcome: o })
-                if (ids.end, *epoch, *outcome) == (more.start, e, o) =>
-            {
+            (
+                Some(Command::Settle { ids, epoch, outcome, .. }),
+                Command::Settle { ids: more, epoch: e, outcome: o, .. },
+            ) if (ids.end, *epoch, *outcome) == (more.start, e, o) => {
                 ids.end = more.end;
             }
             (_, command) => commands.push((target.queue, consumer, command)),

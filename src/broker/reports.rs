@@ -89,6 +89,8 @@ pub struct ConsumerReport {
     pub queue: QueueId,
     pub no_ack: bool,
     pub exclusive: bool,
+    /// It is one of several of which only one is active.
+    pub single_active: bool,
     pub prefetch: u16,
     pub timeout: Option<Millis>,
     pub arguments: Table,

@@ -119,6 +119,7 @@ impl VhostEntry {
                 None | Some("" | "undefined") => def.default_queue_type,
                 Some("classic") => QueueType::Classic,
                 Some("quorum") => QueueType::Quorum,
+                Some("stream") => QueueType::Stream,
                 Some(other) => refuse!(PreconditionFailed, "default_queue_type '{other}' is not supported"),
             };
         }

@@ -3,12 +3,14 @@
 mod chunk;
 mod death;
 pub mod json;
+mod offsets;
 mod properties;
 mod table;
 mod wire;
 
 pub use chunk::{Chunk, ChunkBuilder, ChunkId};
 pub use death::{Death, Origin, Reason, cycle};
+pub use offsets::Offsets;
 pub use properties::{Properties, Property};
 pub use table::{Field, Table, TableBuilder, TableRef};
 pub use wire::{Malformed, Reader, put_long, put_short};

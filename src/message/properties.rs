@@ -6,6 +6,8 @@ use super::wire::{Malformed, Reader, put_long, put_short};
 /// The properties that the broker reads or writes, numbered by their place on the wire.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Property {
+    ContentType = 0,
+    ContentEncoding = 1,
     Headers = 2,
     DeliveryMode = 3,
     Priority = 4,
@@ -14,7 +16,9 @@ pub enum Property {
     Expiration = 7,
     MessageId = 8,
     Timestamp = 9,
+    Type = 10,
     UserId = 11,
+    AppId = 12,
 }
 
 const HEADERS: u32 = Property::Headers as u32;

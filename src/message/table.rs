@@ -102,6 +102,11 @@ impl<'a> Field<'a> {
         (self.tag == b't').then(|| self.value != [0])
     }
 
+    /// In seconds.
+    pub fn as_timestamp(self) -> Option<u64> {
+        self.value.try_into().ok().filter(|_| self.tag == b'T').map(u64::from_be_bytes)
+    }
+
     /// The bytes of a long string.
     pub fn as_bytes(self) -> Option<&'a [u8]> {
         (self.tag == b'S').then_some(self.value)

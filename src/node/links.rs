@@ -15,6 +15,7 @@ use super::Node;
 use crate::broker::{Broker, Link};
 use crate::cluster::{Frame, Frames, Status, decode, encode};
 use crate::ids::{Incarnation, NodeId, QueueId, ShardId};
+use crate::queue::Notice;
 use crate::shard::protocol::{Body, Call, Reply, Request};
 
 const RETRY: Duration = Duration::from_millis(50);
@@ -160,7 +161,14 @@ impl Node {
             }
             Some(())
         });
-        let replies = UnboundedReceiverStream::new(receiver).ready_chunks(PER_FRAME);
-        Ok(replies.map(|replies| encode(&replies)).take_until(deposed).boxed())
+        let replies = UnboundedReceiverStream::new(receiver).map(|mut replies| {
+            for reply in &mut replies {
+                if let Reply::Notice(_, _, Notice::Deliver(delivery)) = reply {
+                    delivery.trim();
+                }
+            }
+            replies
+        });
+        Ok(replies.ready_chunks(PER_FRAME).map(|replies| encode(&replies)).take_until(deposed).boxed())
     }
 }

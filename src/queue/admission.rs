@@ -21,6 +21,8 @@ pub enum Sender {
     },
     /// It is being moved here, and stays where it is if it is refused.
     Operator,
+    /// It is not to be stored, but is a [`Commit`](super::Commit).
+    Committer,
 }
 
 impl Sender {
@@ -98,6 +100,9 @@ impl Room {
 impl Queue {
     /// Appends what the limits allow. With `others_wait`, the queue's waiting room has messages, which go first.
     pub fn publish(&mut self, arrival: Arrival, others_wait: bool, context: &mut Context) -> Admission {
+        if arrival.sender == Sender::Committer {
+            return self.commit(&arrival.chunk, context);
+        }
         // A message that comes back from a retry loop, or is redriven, is no duplicate of itself.
         let deduplicates = self.config.deduplicates && matches!(arrival.sender, Sender::Client | Sender::Delay);
         let patient = !arrival.sender.can_be_refused() && self.config.overflow == Overflow::RejectPublish;

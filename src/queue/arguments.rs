@@ -9,7 +9,7 @@ use crate::ids::Name;
 use crate::message::{Field, TableBuilder, TableRef};
 
 /// Arguments that a redeclare must repeat, in the order in which RabbitMQ compares them.
-const COMPARED: [&str; 24] = [
+const COMPARED: [&str; 28] = [
     "x-expires",
     "x-message-ttl",
     "x-dead-letter-exchange",
@@ -25,6 +25,10 @@ const COMPARED: [&str; 24] = [
     "x-queue-version",
     "x-single-active-consumer",
     "x-quorum-initial-group-size",
+    "x-max-age",
+    "x-stream-max-segment-size-bytes",
+    "x-stream-filter-size-bytes",
+    "x-initial-cluster-size",
     "x-delivery-limit",
     "x-queue-leader-locator",
     "x-delayed-retry-type",
@@ -36,18 +40,39 @@ const COMPARED: [&str; 24] = [
     "x-cache-ttl",
 ];
 
+const FOR_STREAMS_ONLY: [&str; 5] = [
+    "x-max-age",
+    "x-stream-max-segment-size-bytes",
+    "x-stream-filter-size-bytes",
+    "x-initial-cluster-size",
+    KEEP_ACKNOWLEDGED,
+];
+/// Of the other arguments that are compared, those that a stream takes.
+const FOR_STREAMS_TOO: [&str; 7] = [
+    "x-max-length-bytes",
+    "x-queue-leader-locator",
+    "x-single-active-consumer",
+    "x-message-deduplication",
+    "x-deduplication-header",
+    "x-cache-size",
+    "x-cache-ttl",
+];
+pub const KEEP_ACKNOWLEDGED: &str = "x-keep-acknowledged";
+pub(super) const STREAMS_ONLY: &str = "\"only streams take it\"";
+
 /// Ten years, as in RabbitMQ.
 pub const MAX_EXPIRY: Millis = 315_360_000_000;
+const MAX_SEGMENT_BYTES: u64 = 3_000_000_000;
 const MAX_CACHE_SIZE: u64 = 1_000_000;
 
 /// The errors of these checks are RabbitMQ's, which are Erlang terms.
-type Checked<T> = std::result::Result<T, String>;
+pub(super) type Checked<T> = std::result::Result<T, String>;
 
-fn unacceptable(field: Field<'_>) -> String {
+pub(super) fn unacceptable(field: Field<'_>) -> String {
     format!("{{unacceptable_type,{}}}", field.type_name())
 }
 
-fn integer(field: Field<'_>) -> Checked<i64> {
+pub(super) fn integer(field: Field<'_>) -> Checked<i64> {
     field.as_int().ok_or_else(|| format!("\"expected integer, got {}\"", field.type_name()))
 }
 
@@ -55,7 +80,7 @@ fn unsigned(number: i64) -> Checked<u64> {
     number.try_into().map_err(|_| format!("{{value_negative,{number}}}"))
 }
 
-fn count(field: Field<'_>) -> Checked<u64> {
+pub(super) fn count(field: Field<'_>) -> Checked<u64> {
     unsigned(integer(field)?)
 }
 
@@ -71,17 +96,29 @@ fn expiry(number: i64) -> Checked<Millis> {
     at_most(MAX_EXPIRY, unsigned(number)?).map_err(|_| format!("{{value_too_large,{number}}}"))
 }
 
-fn flag(field: Field<'_>) -> Checked<bool> {
+pub(super) fn flag(field: Field<'_>) -> Checked<bool> {
     field.as_bool().ok_or_else(|| unacceptable(field))
 }
 
-fn text(field: Field<'_>) -> Checked<&str> {
+pub(super) fn text(field: Field<'_>) -> Checked<&str> {
     field.as_str().ok_or_else(|| unacceptable(field))
 }
 
-fn name(field: Field<'_>) -> Checked<Name> {
+pub(super) fn name(field: Field<'_>) -> Checked<Name> {
     let name = text(field)?;
     at_most(255, name.len() as u64).map(|_| name.into()).map_err(|_| "\"longer than 255 bytes\"".into())
+}
+
+/// A number and a unit, such as `7D`.
+pub(super) fn interval(field: Field<'_>) -> Checked<Millis> {
+    const DAY: u64 = 86_400;
+    let (text, units) =
+        (text(field)?, [('s', 1), ('m', 60), ('h', 3600), ('D', DAY), ('M', 30 * DAY), ('Y', 365 * DAY)]);
+    let read = |(unit, seconds): (char, u64)| {
+        let digits = text.strip_suffix(unit).filter(|digits| digits.bytes().all(|digit| digit.is_ascii_digit()))?;
+        Some(digits.parse::<u64>().ok().filter(|number| *number > 0)?.saturating_mul(seconds * 1000))
+    };
+    units.into_iter().find_map(read).ok_or_else(|| "invalid_max_age".into())
 }
 
 fn one_of<T: Copy>(field: Field<'_>, choices: &[(&str, T)], otherwise: &str) -> Checked<T> {
@@ -89,7 +126,7 @@ fn one_of<T: Copy>(field: Field<'_>, choices: &[(&str, T)], otherwise: &str) -> 
     choices.iter().find(|(name, _)| *name == chosen).map(|(_, value)| *value).ok_or_else(|| otherwise.into())
 }
 
-fn invalid(name: &str, queue: &dyn Display, why: impl Display) -> crate::error::Error {
+pub(super) fn invalid(name: &str, queue: &dyn Display, why: impl Display) -> crate::error::Error {
     refusal!(PreconditionFailed, "invalid arg '{name}' for {queue}: {why}")
 }
 
@@ -104,6 +141,17 @@ impl Config {
     /// Checks each argument, and how they fit together. `queue` describes the queue, for errors.
     pub fn parse(arguments: TableRef<'_>, queue: &dyn Display) -> Result<Self> {
         let config = Self::parse_each(arguments, queue)?;
+        for name in arguments.iter().filter_map(|(name, _)| str::from_utf8(name).ok()) {
+            let for_queues =
+                COMPARED.contains(&name) && !FOR_STREAMS_TOO.contains(&name) || name == "x-queue-master-locator";
+            match (config.kind == QueueType::Stream, FOR_STREAMS_ONLY.contains(&name)) {
+                (false, true) => return Err(invalid(name, queue, STREAMS_ONLY)),
+                (true, false) if for_queues => {
+                    refuse!(PreconditionFailed, "invalid arg '{name}' for {queue} of queue type rabbit_stream_queue")
+                }
+                _ => {}
+            }
+        }
         if config.dead_letter_routing_key.is_some() && config.dead_letter_exchange.is_none() {
             return Err(invalid("x-dead-letter-routing-key", queue, "routing_key_but_no_dlx_defined"));
         }
@@ -131,6 +179,7 @@ impl Config {
             "x-queue-type" => match text(field)? {
                 "classic" => self.one_copy = true,
                 "quorum" => self.kind = QueueType::Quorum,
+                "stream" => self.kind = QueueType::Stream,
                 other => return Err(format!("\"unsupported queue type '{other}'\"")),
             },
             "x-quorum-initial-group-size" => self.one_copy |= positive(count(field)?)? == 1,
@@ -176,12 +225,14 @@ impl Config {
                 1 | 2 => {}
                 other => return Err(format!("\"unsupported queue version '{other}'\"")),
             },
-            "x-max-age"
-            | "x-stream-max-segment-size-bytes"
-            | "x-stream-filter-size-bytes"
-            | "x-initial-cluster-size" => {
-                return Err(STREAMS_ONLY.into());
+            "x-max-age" => self.max_age = Some(interval(field)?),
+            KEEP_ACKNOWLEDGED => self.keep_acknowledged = Some(interval(field)?),
+            // A stream has no segments or Bloom filters, and is replicated like any queue.
+            "x-stream-max-segment-size-bytes" => drop(at_most(MAX_SEGMENT_BYTES, count(field)?)?),
+            "x-stream-filter-size-bytes" if !(16..=255).contains(&count(field)?) => {
+                return Err("\"not from 16 to 255\"".into());
             }
+            "x-initial-cluster-size" => drop(positive(count(field)?)?),
             _ => {}
         }
         Ok(())
@@ -192,11 +243,15 @@ impl Config {
         // Only the type is validated. Any other wrong value shows as a difference, as in RabbitMQ.
         let asked: TableBuilder = received.iter().filter(|(name, _)| *name == b"x-queue-type").collect();
         let (kind, asked) = (self.kind.name(), Self::parse(asked.view(), queue)?.kind.name());
-        if kind != asked {
+        // An address may have made the queue before its application came to declare it, as a plain durable one.
+        if kind != asked && !(self.is_work_queue() && received.get("x-queue-type").is_none()) {
             refuse!(
                 PreconditionFailed,
                 "inequivalent arg 'x-queue-type' for {queue}: received '{asked}' but current is '{kind}'"
             );
+        }
+        if received.get(KEEP_ACKNOWLEDGED).is_some() {
+            check_equivalent(&[KEEP_ACKNOWLEDGED], current, received, queue)?;
         }
         check_equivalent(&COMPARED, current, received, queue)
     }
@@ -226,29 +281,4 @@ pub fn check_equivalent(
         );
     }
     Ok(())
-}
-
-const STREAMS_ONLY: &str = "\"only streams take it\"";
-
-/// What the arguments of `basic.consume` ask for.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct ConsumerArguments {
-    pub priority: i64,
-    pub timeout: Option<Millis>,
-}
-
-impl ConsumerArguments {
-    pub fn parse(arguments: TableRef<'_>, queue: &dyn Display) -> Result<Self> {
-        let mut parsed = Self::default();
-        for (name, field) in arguments.iter() {
-            let checked = match name {
-                b"x-priority" => integer(field).map(|priority| parsed.priority = priority),
-                b"x-consumer-timeout" => count(field).map(|timeout| parsed.timeout = Some(timeout)),
-                b"x-stream-offset" => Err(STREAMS_ONLY.into()),
-                _ => Ok(()),
-            };
-            checked.map_err(|why| invalid(&String::from_utf8_lossy(name), queue, why))?;
-        }
-        Ok(parsed)
-    }
 }

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::lane::priority_of;
 use super::run::{Data, Returns, Run};
-use super::{Arrival, Context, MessageId, Millis, Queue, Sender, overlap, run_at};
+use super::stream::offset_of;
+use super::{Arrival, Config, Context, MessageId, Millis, Queue, QueueType, Sender, overlap, run_at};
 use crate::ids::ConsumerId;
 use crate::message::Chunk;
 
@@ -43,6 +44,14 @@ pub struct Label {
     pub deadline: Option<Millis>,
     pub returns: u32,
     pub failures: u32,
+    pub stamp: Option<Stamp>,
+}
+
+/// The place in a stream of the first of some messages.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub offset: u64,
+    pub stored_at: Millis,
 }
 
 /// Messages with consecutive ids, all alike.
@@ -155,14 +164,15 @@ impl Queue {
             };
             let mut ids = record.ids_of(&live);
             let returns = run.returns(&mut ids);
-            let (redelivered, ready) = (ids.start < lane.delivered, overlap(&self.ready, &ids).next());
+            let redelivered = self.selective.were_delivered(&mut ids, lane.delivered);
+            let ready = overlap(&self.ready, &ids).next();
             let (state, end) = match ready {
                 _ if returns.not_before > 0 => (State::BackingOff, ids.end),
                 _ if !in_memory => (State::Ready, ids.end),
                 Some(ready) if ready.start == ids.start => (State::Ready, ready.end),
                 _ => (State::Unacknowledged, ready.map_or(ids.end, |ready| ready.start)),
             };
-            ids.end = if redelivered { end.min(lane.delivered) } else { end };
+            ids.end = end;
             if reading.state.is_none_or(|wanted| wanted == state) {
                 ids.end = ids.end.min(ids.start + reading.room);
                 reading.room -= ids.end - ids.start;
@@ -183,6 +193,8 @@ impl Queue {
                     deadline: record.deadline,
                     returns: returns.count,
                     failures: returns.failures,
+                    stamp: (self.config.kind == QueueType::Stream)
+                        .then(|| Stamp { offset: offset_of(ids.start), stored_at: record.stored_at }),
                 };
                 reading.page.parcels.push(Parcel {
                     first: ids.start,
@@ -221,7 +233,8 @@ impl Queue {
             held: self.held,
             backing_off: self.backing_off.clone(),
             dying: self.dying.clone(),
-            ..Self::new(self.id, Default::default())
+            config: Config { kind: self.config.kind, ..Config::default() },
+            ..Self::new(self.id, Config::default())
         };
         (frozen.cache.spilled, frozen.unsaved.ghosts) = (self.cache.spilled, self.unsaved.ghosts.clone());
         frozen
@@ -233,8 +246,14 @@ impl Queue {
     }
 
     /// Appends messages as they were, whether or not the queue would admit them now. They are ready.
-    pub fn restore(&mut self, chunk: Chunk, label: Label, context: &mut Context) {
-        let Label { priority, sender, durable, blind, redelivered, deadline, returns: count, failures } = label;
+    pub fn restore(&mut self, chunk: Chunk, mut label: Label, context: &mut Context) {
+        if self.is_stream() {
+            let Stamp { offset, stored_at } = label.stamp.unwrap_or(Stamp { offset: 0, stored_at: context.now });
+            self.skip_to(offset);
+            self.stamp(stored_at.min(context.now));
+            label = Label { sender: label.sender, durable: true, blind: label.blind, ..Label::default() };
+        }
+        let Label { priority, sender, durable, blind, redelivered, deadline, returns: count, failures, .. } = label;
         let arrival = Arrival { priority, sender, blind, ..Arrival::new(chunk, durable, context) };
         let (ids, _) = self.push(arrival, deadline, context);
         if count > 0 {

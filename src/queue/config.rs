@@ -10,6 +10,7 @@ pub enum QueueType {
     #[default]
     Classic,
     Quorum,
+    Stream,
 }
 
 impl QueueType {
@@ -17,6 +18,7 @@ impl QueueType {
         match self {
             Self::Classic => "classic",
             Self::Quorum => "quorum",
+            Self::Stream => "stream",
         }
     }
 }
@@ -106,19 +108,32 @@ pub struct Config {
     pub deduplication_header: Option<Name>,
     pub cache_size: Option<u64>,
     pub cache_ttl: Option<Millis>,
+    pub max_age: Option<Millis>,
+    pub keep_acknowledged: Option<Millis>,
 }
 
 impl Config {
     pub fn priorities(&self) -> Priorities {
         match (self.max_priority, self.kind) {
-            (0, QueueType::Classic) => Priorities::Ignored,
+            (0, QueueType::Classic) | (_, QueueType::Stream) => Priorities::Ignored,
             (0, QueueType::Quorum) => Priorities::TwoLevels,
             (max, _) => Priorities::UpTo(max),
         }
     }
 
+    /// A stream whose consumers always share its messages, and that removes those which all groups have acknowledged.
+    pub fn is_work_queue(&self) -> bool {
+        self.keep_acknowledged.is_some()
+    }
+
+    /// A stream that keeps its messages whoever reads them, and so refuses what would take one out.
+    pub fn is_log(&self) -> bool {
+        self.kind == QueueType::Stream && !self.is_work_queue()
+    }
+
+    /// As in RabbitMQ, a stream pays no heed to a message's `expiration`.
     pub(super) fn ttl(&self, expiration: Option<Millis>) -> Option<Millis> {
-        expiration.into_iter().chain(self.message_ttl).min()
+        expiration.into_iter().chain(self.message_ttl).min().filter(|_| self.kind != QueueType::Stream)
     }
 
     pub(super) fn limit(&self) -> Tally {

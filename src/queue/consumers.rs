@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
+use std::ops::{Bound, Range};
 
 use foldhash::HashMap;
 use rangemap::RangeSet;
@@ -69,7 +69,7 @@ enum Gate {
 }
 
 /// Sorts higher priorities first, and then earlier tickets.
-type Rank = (Reverse<i64>, u64);
+pub(super) type Rank = (Reverse<i64>, u64);
 
 #[derive(Debug, Default)]
 struct Consumer {
@@ -83,6 +83,8 @@ struct Consumer {
     held_count: u32,
     unsent_bytes: u32,
     turn: Option<Rank>,
+    /// It has a filter.
+    selective: bool,
     /// The messages that it has had since it was opened, and how many its credit allows.
     handed: u64,
     limit: Option<u64>,
@@ -116,6 +118,8 @@ pub(super) struct Turn {
     pub bytes: u32,
     pub timeout: Option<Millis>,
     pub asks: bool,
+    pub selective: bool,
+    pub rank: Rank,
 }
 
 #[derive(Debug, Default)]
@@ -158,6 +162,10 @@ impl Consumers {
         self.offered
     }
 
+    pub fn knows(&self, id: ConsumerId) -> bool {
+        self.all.contains_key(&id)
+    }
+
     pub fn is_subscribed(&self, id: ConsumerId) -> bool {
         self.all.get(&id).is_some_and(|known| known.subscribed.is_some())
     }
@@ -169,7 +177,8 @@ impl Consumers {
     /// How many messages of this size consumers can take now, counted no further than `enough`.
     pub fn demand(&self, size: u64, enough: u64) -> u64 {
         let mut demand = 0;
-        for consumer in self.rotation.values().map(|id| &self.all[id]).filter(|each| each.gate != Gate::Asking) {
+        let certain = |each: &&Consumer| each.gate != Gate::Asking && !each.selective;
+        for consumer in self.rotation.values().map(|id| &self.all[id]).filter(certain) {
             demand += u64::from(WINDOW_BYTES - consumer.unsent_bytes).div_ceil(size).min(consumer.room().into());
             if demand >= enough {
                 break;
@@ -180,7 +189,10 @@ impl Consumers {
         for (id, room) in &self.rooms {
             let consumer = &self.all[id];
             let eligible = consumer.turn.is_some() || matches!(consumer.gate, Gate::Offered(_));
-            if eligible && counted.replace((id.client, id.session)) != Some((id.client, id.session)) {
+            if eligible
+                && !consumer.selective
+                && counted.replace((id.client, id.session)) != Some((id.client, id.session))
+            {
                 let granted = if let Gate::Granted(granted) = consumer.gate { granted } else { 0 };
                 demand += u64::from(consumer.prefetch_room().saturating_sub(granted).min(*room));
             }
@@ -213,6 +225,10 @@ impl Consumers {
         }
         self.elect();
         Ok(())
+    }
+
+    pub fn make_selective(&mut self, id: ConsumerId) {
+        self.update(id, |consumer| consumer.selective = true);
     }
 
     pub fn open(&mut self, id: ConsumerId, Subscription { prefetch, asks, timeout, credited, .. }: Subscription) {
@@ -310,8 +326,10 @@ impl Consumers {
         taken
     }
 
-    pub fn next_turn(&self) -> Option<Turn> {
-        let (_, id) = self.rotation.first_key_value()?;
+    /// Consumers up to the rank `passed` have found nothing that they want, and keep their places.
+    pub fn next_turn(&self, passed: Option<Rank>) -> Option<Turn> {
+        let (rank, id) =
+            self.rotation.range((passed.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)).next()?;
         let consumer = &self.all[id];
         if self.deciding.last().is_some_and(|(priority, _)| *priority > consumer.priority) {
             return None;
@@ -323,6 +341,8 @@ impl Consumers {
             bytes,
             timeout: consumer.timeout,
             asks: consumer.gate == Gate::Asking,
+            selective: consumer.selective,
+            rank: *rank,
         })
     }
 
@@ -332,8 +352,8 @@ impl Consumers {
     }
 
     /// Records a delivery, and sends the consumer to the back of the rotation.
-    pub fn hand(&mut self, id: ConsumerId, ids: Range<MessageId>, bytes: u32) {
-        self.rotation.pop_first();
+    pub fn hand(&mut self, Turn { consumer: id, rank, .. }: Turn, ids: Range<MessageId>, bytes: u32) {
+        self.rotation.remove(&rank);
         self.update(id, |consumer| {
             let count = (ids.end - ids.start) as u32;
             consumer.turn = None;
@@ -357,10 +377,20 @@ impl Consumers {
         // One that only waits for its socket goes on afterwards.
         let idle = |each: &Consumer| each.credit() == 0 || each.turn.is_none() && each.unsent_bytes < WINDOW_BYTES;
         let drained: SmallVec<[_; 2]> = self.draining.extract_if(.., |id, _| empty || idle(&self.all[id])).collect();
-        for (id, number) in drained {
-            self.update(id, |consumer| consumer.limit = Some(consumer.handed));
-            effects.push(Effect::Notify(id, Notice::Spent(number)));
+        drained.into_iter().for_each(|(id, number)| self.end_drain(id, number, effects));
+    }
+
+    /// Ends the grant and the drain of one consumer, for which the queue has nothing.
+    pub fn drain(&mut self, id: ConsumerId, effects: &mut Vec<Effect>) {
+        if self.granted.contains(&id) {
+            self.end_grant(id, effects);
         }
+        self.draining.remove(&id).into_iter().for_each(|number| self.end_drain(id, number, effects));
+    }
+
+    fn end_drain(&mut self, id: ConsumerId, number: u32, effects: &mut Vec<Effect>) {
+        self.update(id, |consumer| consumer.limit = Some(consumer.handed));
+        effects.push(Effect::Notify(id, Notice::Spent(number)));
     }
 
     /// Has a consumer ask again at once, before one of lower priority takes what is left.

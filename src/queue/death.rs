@@ -14,6 +14,9 @@ const LETTERS_BYTES: usize = 256 << 10;
 /// How far a queue may outgrow a `drop-head` limit while consumers wait for the disk to let them take the excess.
 const SLACK: Tally = Tally { messages: 100_000, body_bytes: 16 << 20 };
 
+/// A stream with a limit beyond this drops whole runs, which it need not read.
+const COARSE_BYTES: u64 = 64 << 20;
+
 /// A bounded amount of work, and the dead letters that it has made so far.
 #[derive(Default)]
 pub(super) struct Step {
@@ -34,6 +37,13 @@ impl Step {
     pub fn proceed(&mut self) -> bool {
         self.cut_short = self.cost >= STEP_BYTES;
         self.cost += RUN_COST;
+        !self.cut_short
+    }
+
+    /// Counts work that has been done. Returns whether more may be.
+    pub fn spend(&mut self, cost: usize) -> bool {
+        self.cost += cost;
+        self.cut_short = self.cost >= STEP_BYTES;
         !self.cut_short
     }
 
@@ -67,6 +77,7 @@ impl Queue {
             return;
         }
         let limit = self.config.limit();
+        let coarse = self.is_stream() && limit.body_bytes > COARSE_BYTES;
         while self.ready_tally.saturating_sub(if blocked { SLACK } else { Tally::default() }).exceeds(limit)
             && step.proceed()
             && let Some(mut ids) = self.next_in_line(context)
@@ -74,7 +85,7 @@ impl Queue {
             let excess = self.ready_tally.saturating_sub(limit);
             let run = run_at(&mut self.runs, ids.start).expect("the run was just found");
             // A run that is dropped whole is not read.
-            if ids.end - ids.start < run.record.live.messages || run.record.live.exceeds(excess) {
+            if !coarse && (ids.end - ids.start < run.record.live.messages || run.record.live.exceeds(excess)) {
                 self.fetch_sizes(ids.start, context);
                 let run = run_at(&mut self.runs, ids.start).expect("the run was just found");
                 let least = (ids.start + excess.messages.max(1)).min(ids.end);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Deadline, Medium, MessageId, RunRecord, Seen};
+use super::{Deadline, GroupNumber, GroupRecord, Medium, MessageId, RunRecord, Seen};
 use crate::ids::QueueId;
 use crate::message::{Chunk, ChunkId};
 
@@ -24,4 +24,6 @@ pub trait Disk: Send + Sync {
 
     /// A block of deduplication keys.
     fn seen(&self, queue: QueueId, block: u64) -> Vec<Seen>;
+
+    fn groups(&self, stream: QueueId) -> Vec<(GroupNumber, GroupRecord)>;
 }

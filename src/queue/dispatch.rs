@@ -6,7 +6,8 @@ use super::consumers::Turn;
 use super::death::Step;
 use super::expiry::lower;
 use super::lane::{first_id, priority_of};
-use super::{Context, Delivery, Effect, MessageId, Notice, Overflow, Priorities, Queue, run_at};
+use super::paging::Wait;
+use super::{Context, Delivery, Effect, MessageId, Millis, Notice, Overflow, Priorities, Queue, Source, run_at};
 use crate::message::{BLIND_COPIES, Chunk, ChunkBuilder, Message, Property};
 
 /// Consumers take strict turns, message by message, up to about this many messages a second.
@@ -29,6 +30,7 @@ impl Queue {
         self.forget_old_keys(context);
         self.bury_dying(&mut step, context);
         self.expire(&mut step, context);
+        self.retain_stream(&mut step, context);
         self.waking = step.cut_short && self.backing_off.count > 0;
         if self.config.overflow != Overflow::DropHead {
             self.consumers.watch(&mut context.effects);
@@ -56,33 +58,62 @@ impl Queue {
 
     /// Returns whether a consumer is about to take more: once the disk is done, or once it has answered an offer.
     fn serve(&mut self, context: &mut Context) -> bool {
-        self.take_turns(context);
+        if let Some(stalled) = self.serve_stream(context) {
+            self.stalled = stalled;
+            return stalled;
+        }
+        let mut search = Step::default();
+        self.take_turns(&mut search, context);
         self.consumers.drain_grants(self.ready_tally.messages <= self.consumers.offered(), &mut context.effects);
         // A consumer whose grant has just ended may be due another offer.
-        self.stalled = !self.take_turns(context);
+        (self.stalled, self.searching) = (!self.take_turns(&mut search, context), search.cut_short);
         self.stalled || self.consumers.offered() > 0
     }
 
     /// Returns false if the first message has to wait.
-    fn take_turns(&mut self, context: &mut Context) -> bool {
+    fn take_turns(&mut self, search: &mut Step, context: &mut Context) -> bool {
+        let (mut passed, mut finished) = (None, true);
         while self.ready_tally.messages > self.consumers.offered()
-            && let Some(turn) = self.consumers.next_turn()
+            && let Some(turn) = self.consumers.next_turn(passed)
             && (self.floor == 0 || self.first_ready(self.floor, context).is_some())
         {
-            let available = self.ready_tally.messages - self.consumers.offered();
-            let share = match self.consumers.waiting() as u64 {
-                1 => available,
-                _ if self.dealt < STRICT_TURNS && !turn.asks => 1,
-                waiting => (available / (waiting * TURNS_PER_BACKLOG)).max(1),
-            };
-            let turn = Turn { messages: share.min(turn.messages.into()) as u32, ..turn };
-            if turn.asks {
-                self.consumers.offer(turn.consumer, turn.messages, &mut context.effects);
-            } else if !self.deliver(turn, context) {
-                return false;
+            let turn = self.share(turn, self.ready_tally.messages - self.consumers.offered(), self.consumers.waiting());
+            match turn.selective.then(|| self.select(&turn, search, context)).transpose() {
+                Err(Wait::End) => {
+                    self.consumers.drain(turn.consumer, &mut context.effects);
+                    passed = Some(turn.rank);
+                }
+                Err(_) => (passed, finished) = (Some(turn.rank), false),
+                Ok(selected) if turn.asks => {
+                    let messages = selected.map_or(turn.messages, |ids| (ids.end - ids.start) as u32);
+                    self.consumers.offer(turn.consumer, messages, &mut context.effects);
+                }
+                Ok(selected) => {
+                    let ids = selected.or_else(|| self.next_in_line(context)).expect("ready messages have ids");
+                    if !self.deliver(turn, ids, context) {
+                        return false;
+                    }
+                }
             }
         }
-        true
+        finished
+    }
+
+    /// Limits a turn to a fair part of the messages that these many consumers wait for.
+    pub(super) fn share(&self, turn: Turn, available: u64, waiting: usize) -> Turn {
+        let share = match waiting as u64 {
+            1 => available,
+            _ if self.dealt < STRICT_TURNS && !turn.asks => 1,
+            waiting => (available / (waiting * TURNS_PER_BACKLOG)).max(1),
+        };
+        Turn { messages: share.min(turn.messages.into()) as u32, ..turn }
+    }
+
+    /// When what is delivered now must be settled, if there is a consumer timeout. The alarm is set for it.
+    pub(super) fn settle_by(&mut self, turn: &Turn, context: &Context) -> Option<Millis> {
+        let timeout = turn.timeout.or(self.config.consumer_timeout).filter(|timeout| *timeout != u64::MAX)?;
+        lower(&mut self.timers.next_timeout, context.now + timeout + 1);
+        Some(context.now + timeout + 1)
     }
 
     /// The messages at the head of the queue, as far as they are of one run.
@@ -114,8 +145,7 @@ impl Queue {
     }
 
     /// Returns false if the first message has to wait for the disk, or for the next step.
-    fn deliver(&mut self, turn: Turn, context: &mut Context) -> bool {
-        let mut ids = self.next_in_line(context).expect("ready messages have ids");
+    fn deliver(&mut self, turn: Turn, mut ids: Range<MessageId>, context: &mut Context) -> bool {
         let first = ids.start;
         let run = run_at(&mut self.runs, first).expect("the run was just found");
         if self.waking || self.timers.has_expired(run, context.now) {
@@ -138,9 +168,9 @@ impl Queue {
         if end <= first {
             return false;
         }
-        let redelivered = first < lane.delivered;
-        end = end.min(if redelivered { lane.delivered } else { end });
-        let mut indexes = fit(&chunk, run.indexes(&(first..end)), turn.bytes);
+        ids.end = end;
+        let redelivered = self.selective.were_delivered(&mut ids, lane.delivered);
+        let mut indexes = fit(&chunk, run.indexes(&ids), turn.bytes);
         let ids = first..first + indexes.len() as u64;
         let count = (returns.count > 0 && self.config.shows_delivery_count()).then_some(returns.count);
         if let Some(annotated) = run.record.annotated(&chunk, &indexes) {
@@ -153,6 +183,9 @@ impl Queue {
         let bytes = chunk.stored_bytes(indexes.clone());
 
         self.turns += if redelivered { 0 } else { indexes.len() as u64 };
+        if turn.selective {
+            self.selective.leapt(lane.delivered..ids.end);
+        }
         lane.delivered = lane.delivered.max(ids.end);
         if durable && lane.run_ahead_of(lane.delivered) {
             self.unsaved.touch_record();
@@ -164,9 +197,8 @@ impl Queue {
         let exhausted = run.record.live.messages == taken;
         self.take_ready(&ids, context);
         self.held += indexes.len() as u64;
-        if let Some(timeout) = turn.timeout.or(self.config.consumer_timeout).filter(|timeout| *timeout != u64::MAX) {
-            self.timers.timeouts.insert(ids.clone(), (context.now + timeout + 1, turn.consumer));
-            lower(&mut self.timers.next_timeout, context.now + timeout + 1);
+        if let Some(deadline) = self.settle_by(&turn, context) {
+            self.timers.timeouts.insert(ids.clone(), (deadline, turn.consumer));
         }
         if durable && self.journals_deliveries() {
             self.lend(ids.clone(), turn.consumer.client.incarnation());
@@ -175,14 +207,14 @@ impl Queue {
             self.floor = ids.end;
         }
         self.dealt += indexes.len() as u64;
-        self.consumers.hand(turn.consumer, ids, bytes);
+        self.consumers.hand(turn, ids, bytes);
         self.cache.consumed(bytes);
         if exhausted && self.cache.is_full(0, context) {
             self.evict(first);
         }
         let remaining = self.ready_tally.messages.try_into().unwrap_or(u32::MAX);
-        let failures = returns.failures;
-        let delivery = Delivery { chunk, indexes, first, sender, redelivered, failures, committed, remaining };
+        let (failures, source) = (returns.failures, Source::Queue);
+        let delivery = Delivery { chunk, indexes, first, source, sender, redelivered, failures, committed, remaining };
         context.effects.push(Effect::Notify(turn.consumer, Notice::Deliver(delivery)));
         self.consumers.end_grant_if_spent(turn.consumer, &mut context.effects);
         true
@@ -190,7 +222,7 @@ impl Queue {
 }
 
 /// Shortens a range until it is about `bytes` long, keeping at least one message.
-fn fit(chunk: &Chunk, mut indexes: Range<u32>, bytes: u32) -> Range<u32> {
+pub(super) fn fit(chunk: &Chunk, mut indexes: Range<u32>, bytes: u32) -> Range<u32> {
     while indexes.len() > 1 && chunk.stored_bytes(indexes.clone()) / 2 > bytes {
         indexes.end -= indexes.len() as u32 / 2;
     }
@@ -198,7 +230,7 @@ fn fit(chunk: &Chunk, mut indexes: Range<u32>, bytes: u32) -> Range<u32> {
 }
 
 /// The messages without `BCC`, and with a delivery count if there is one.
-fn as_delivered(chunk: &Chunk, indexes: Range<u32>, count: Option<u32>) -> Chunk {
+pub(super) fn as_delivered(chunk: &Chunk, indexes: Range<u32>, count: Option<u32>) -> Chunk {
     let mut counted = ChunkBuilder::default();
     for message in chunk.messages(indexes) {
         let headers = message.read_properties().headers;

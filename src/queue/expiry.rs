@@ -67,7 +67,8 @@ impl Queue {
         let on_disk = timers.on_disk.map(|(time, _)| time.saturating_sub(LEAD));
         let deadlines = timers.deadlines.first().map(|(time, _)| *time).into_iter().chain(on_disk);
         let unused = timers.unused_since.zip(self.config.expires).map(|(since, expires)| since + expires + 1);
-        let others = [self.behind.then_some(0), unused, timers.next_timeout, self.keys_expire()];
+        let (unfinished, retention) = (self.behind || self.searching, self.stream.as_ref().and_then(|it| it.alarm()));
+        let others = [unfinished.then_some(0), unused, timers.next_timeout, self.keys_expire(), retention];
         deadlines.chain(others.into_iter().flatten()).min().filter(|_| !self.destroyed)
     }
 
@@ -157,16 +158,21 @@ impl Queue {
         if self.timers.next_timeout.is_none_or(|next| next > context.now) {
             return;
         }
-        let timeouts = self.timers.timeouts.iter().map(|(_, timeout)| *timeout);
-        let late: BTreeSet<_> = timeouts.filter(|(time, _)| *time <= context.now).map(|(_, late)| late).collect();
+        let late: BTreeSet<_> =
+            self.timeouts().filter(|(time, _)| *time <= context.now).map(|(_, late)| late).collect();
         for consumer in late {
-            if self.consumers.is_subscribed(consumer) {
+            if self.consumers_with(consumer).is_subscribed(consumer) {
                 context.effects.push(Effect::Notify(consumer, Notice::Cancelled));
             }
             self.settle_held(consumer, 0..MessageId::MAX, Outcome::Fail, context);
             let last = self.cancel(consumer);
             context.effects.push(Effect::TimedOut { consumer, last });
         }
-        self.timers.next_timeout = self.timers.timeouts.iter().map(|(_, (time, _))| *time).min();
+        self.timers.next_timeout = self.timeouts().map(|(time, _)| time).min();
+    }
+
+    fn timeouts(&self) -> impl Iterator<Item = (Millis, ConsumerId)> {
+        let own = self.timers.timeouts.iter().map(|(_, timeout)| *timeout);
+        own.chain(self.stream.iter().flat_map(|stream| stream.timeouts()))
     }
 }

@@ -44,8 +44,8 @@ pub(super) fn priority_of(id: MessageId) -> u8 {
     !(id >> SEQUENCE_BITS) as u8
 }
 
-pub(super) fn first_id(priority: u8) -> MessageId {
-    MessageId::from(!priority) << SEQUENCE_BITS
+pub(super) const fn first_id(priority: u8) -> MessageId {
+    (!priority as MessageId) << SEQUENCE_BITS
 }
 
 /// An id as people see it: the sequence number, after the priority and a colon unless that is 0.
@@ -108,6 +108,10 @@ impl Lane {
 
     pub fn has_grown(&self) -> bool {
         self.next > self.journalled
+    }
+
+    pub fn committed_end(&self) -> MessageId {
+        self.committed_next
     }
 
     pub fn is_committed(&self, end: MessageId) -> bool {

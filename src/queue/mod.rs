@@ -18,15 +18,20 @@ mod deduplication;
 mod disk;
 mod dispatch;
 mod expiry;
+mod filter;
 mod lane;
 mod loans;
 mod paging;
 mod records;
 mod run;
 mod salvage;
+mod selective;
+mod selector;
 mod settle;
 mod spooling;
+mod stream;
 mod tally;
+mod terms;
 #[cfg(test)]
 mod tests;
 
@@ -39,22 +44,26 @@ use smallvec::SmallVec;
 
 pub use admission::{Admission, Arrival, Sender};
 pub use annotations::MAX_ANNOTATION_BYTES;
-pub use arguments::{ConsumerArguments, MAX_EXPIRY, check_equivalent, parse_expiration};
-pub use browse::{Label, Page, Parcel, Selection, State};
+pub use arguments::{KEEP_ACKNOWLEDGED, MAX_EXPIRY, check_equivalent, parse_expiration};
+pub use browse::{Label, Page, Parcel, Selection, Stamp, State};
 pub use config::{Config, Overflow, Priorities, QueueType, Retry};
 use consumers::{Claim, Consumers};
-pub use consumers::{Flow, InUse, Subscription, WINDOW_BYTES};
+pub use consumers::{Flow, Subscription, WINDOW_BYTES};
 pub use deduplication::Seen;
 pub use disk::{Disk, VisitDeadline};
 pub use expiry::Deadline;
+pub use filter::Filter;
 use lane::Lane;
 pub use lane::{IdText, parse_ids};
 pub use records::{Change, QueueRecord, Receipt};
 use run::Run;
 pub use run::{Medium, RunRecord};
+pub use selector::Selector;
 pub use settle::Outcome;
 pub use spooling::Shards;
+pub use stream::{Commit, Declined, GroupNumber, GroupRecord, GroupView, MAX_GROUPS, Outline, Positions};
 use tally::Tally;
+pub use terms::{ConsumerArguments, DEFAULT_GROUP, Manner, Start, Terms};
 
 use crate::ids::{ConsumerId, Incarnation, QueueId, VhostId};
 use crate::message::{Chunk, ChunkId, Reason};
@@ -122,6 +131,8 @@ pub enum Notice {
     Spent(u32),
     /// The queue refuses publishes when it is full, so it wants to hear of every change in [`Flow::Room`].
     Watch,
+    /// The offset at which a consumer of a stream begins, unless it is in a group.
+    Position(u64),
     /// The queue has ended the subscription.
     Cancelled,
 }
@@ -131,6 +142,7 @@ pub struct Delivery {
     pub chunk: Chunk,
     pub indexes: Range<u32>,
     pub first: MessageId,
+    pub source: Source,
     pub sender: Sender,
     pub redelivered: bool,
     /// How often consumers have failed with each, in a queue that counts returns.
@@ -139,6 +151,30 @@ pub struct Delivery {
     pub committed: bool,
     /// The messages that are still ready after these.
     pub remaining: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    Queue,
+    Stream,
+    /// Whoever settles these must name the group, since a new leader does not know its members yet.
+    Group(GroupNumber),
+}
+
+impl Delivery {
+    /// Of the first message, if they are from a stream. The others follow it.
+    #[inline]
+    pub fn offset(&self) -> Option<u64> {
+        (self.source != Source::Queue).then(|| stream::offset_of(self.first))
+    }
+
+    /// Drops the messages of the chunk that are not delivered, before it travels.
+    pub fn trim(&mut self) {
+        if self.indexes != (0..self.chunk.count()) {
+            self.chunk = self.chunk.messages(self.indexes.clone()).collect();
+            self.indexes = 0..self.chunk.count();
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -178,7 +214,10 @@ pub struct Queue {
     /// Ids whose runs are still on disk, although their messages are gone.
     purged: RangeSet<MessageId>,
     lanes: SmallVec<[Lane; 1]>,
+    /// A stream has none here.
     consumers: Consumers,
+    selective: selective::Selective,
+    stream: Option<Box<stream::Stream>>,
     ready_tally: Tally,
     held: u64,
     loans: RangeMap<MessageId, Incarnation>,
@@ -192,6 +231,8 @@ pub struct Queue {
     dying: VecDeque<(Range<MessageId>, Reason)>,
     /// The last step left work undone.
     behind: bool,
+    /// The same, of filters that look for messages.
+    searching: bool,
     stalled: bool,
     /// The messages that have left the head for the first time.
     turns: u64,
@@ -206,7 +247,7 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(id: QueueId, config: Config) -> Self {
-        Self { id, config, ..Self::default() }
+        Self { id, stream: (config.kind == QueueType::Stream).then(Box::default), config, ..Self::default() }
     }
 
     pub fn config(&self) -> &Config {
@@ -219,20 +260,27 @@ impl Queue {
             self.renew();
         }
         self.config = config;
+        match &mut self.stream {
+            Some(stream) => stream.review_by(0),
+            None if self.config.kind == QueueType::Stream => self.load_stream(Default::default(), context),
+            None => {}
+        }
         if context.has_journal && self.has_claims() && self.consumers.count() > 0 {
             self.unsaved.start_journalling();
         }
     }
 
     pub fn status(&self) -> Status {
-        Status {
+        let mut status = Status {
             ready: self.ready_tally.messages,
             ready_bytes: self.ready_tally.body_bytes,
             unacknowledged: self.held,
             backing_off: self.backing_off.count,
             consumers: self.consumers.count(),
             dead_letters: DeadLetters::default(),
-        }
+        };
+        self.stream.iter().for_each(|stream| self.count_stream(stream, &mut status));
+        status
     }
 
     /// The messages that are ready or held.
@@ -243,6 +291,7 @@ impl Queue {
     /// Returns whether the messages are bound for the disk.
     fn append(&mut self, arrival: Arrival, context: &mut Context) -> bool {
         let ttl = self.config.ttl(arrival.expiration);
+        self.stamp(context.now);
         // The clock is rounded down, and nothing may expire early.
         let (_, for_disk) = self.push(arrival, ttl.map(|ttl| context.now + ttl + u64::from(ttl > 0)), context);
         // At once, so that a consumer that comes later in the same turn does not get what should be gone.
@@ -264,7 +313,9 @@ impl Queue {
             self.durable_tally += tally;
             self.unsaved.start_journalling();
         }
-        let open = self.runs.get(&ids.start).is_some_and(|last| last.can_take(&arrival, deadline, SHARED_CHUNK_BYTES));
+        let stored_at = self.stream.as_ref().map_or(0, |stream| stream.record.newest);
+        let last = self.runs.get(&ids.start).filter(|last| last.record.stored_at == stored_at);
+        let open = last.is_some_and(|last| last.can_take(&arrival, deadline, SHARED_CHUNK_BYTES));
         let mut run = match open.then(|| self.remove_run(ids.start)) {
             Some(last) => last.extended(&arrival.chunk, tally),
             None => Run::new(ids.start, arrival, deadline, tally),
@@ -272,7 +323,7 @@ impl Queue {
         if run.medium == Medium::Memory && self.cache.is_full(self.consumers.count(), context) {
             (run.medium, self.cache.spilled) = (Medium::Scratch, true);
         }
-        run.round = Some(self.timers.round);
+        (run.round, run.record.stored_at) = (Some(self.timers.round), stored_at);
         self.timers.used |= deadline.is_some();
         let for_disk = run.medium != Medium::Memory;
         self.unsaved.touch(&mut run);
@@ -286,10 +337,18 @@ impl Queue {
         &mut self,
         consumer: ConsumerId,
         subscription: Subscription,
-        context: &Context,
-    ) -> Result<bool, InUse> {
+        terms: &Terms,
+        context: &mut Context,
+    ) -> Result<bool, Declined> {
         let claim = Claim { consumer, priority: subscription.priority, exclusive: subscription.exclusive };
-        self.consumers.subscribe(claim, self.config.single_active_consumer)?;
+        if self.is_stream() {
+            return self.join(claim, terms, context).map(|()| true);
+        }
+        self.consumers.subscribe(claim, self.config.single_active_consumer).map_err(|_| Declined::InUse)?;
+        if !terms.filter.takes_all() {
+            self.consumers.make_selective(consumer);
+            self.selective.add(consumer, terms.filter.clone());
+        }
         let claimed = context.has_journal && self.has_claims();
         if claimed {
             self.unsaved.start_journalling();
@@ -298,13 +357,21 @@ impl Queue {
     }
 
     pub fn open(&mut self, consumer: ConsumerId, subscription: Subscription) {
-        self.consumers.open(consumer, subscription);
+        self.consumers_with(consumer).open(consumer, subscription);
+    }
+
+    /// Those that a consumer takes turns with.
+    fn consumers_with(&mut self, consumer: ConsumerId) -> &mut Consumers {
+        self.stream.as_mut().and_then(|stream| stream.consumers_with(consumer)).unwrap_or(&mut self.consumers)
     }
 
     /// Requeues what a consumer holds, and gives it no more until it is opened again.
     pub fn suspend(&mut self, consumer: ConsumerId, context: &Context) {
         self.settle_held(consumer, 0..MessageId::MAX, Outcome::Undo, context);
-        self.consumers.suspend(consumer);
+        match &mut self.stream {
+            Some(stream) => stream.suspend(consumer),
+            None => self.consumers.suspend(consumer),
+        }
     }
 
     /// Whether it matters who the consumers are, and not only that messages reach one.
@@ -314,17 +381,19 @@ impl Queue {
     }
 
     /// Asks for one message. The answer is a delivery, or [`Notice::Drained`] with one unused.
-    pub fn get(&mut self, consumer: ConsumerId) {
+    pub fn get(&mut self, consumer: ConsumerId, context: &mut Context) {
         self.renew();
-        self.consumers.get(consumer);
+        if self.is_stream() { self.get_from_stream(consumer, context) } else { self.consumers.get(consumer) }
     }
 
     pub fn flow(&mut self, consumer: ConsumerId, flow: Flow) {
-        self.consumers.flow(consumer, flow);
+        self.consumers_with(consumer).flow(consumer, flow);
     }
 
     /// Ends deliveries to a consumer, which keeps what it holds. Returns whether it was the last one.
     pub fn cancel(&mut self, consumer: ConsumerId) -> bool {
+        self.leave(consumer);
+        self.selective.remove(consumer);
         let (claimed, subscribed) = (self.has_claims(), self.consumers.cancel(consumer));
         if claimed && subscribed {
             self.unsaved.touch_record();
@@ -338,14 +407,14 @@ impl Queue {
         self.cancel(consumer)
     }
 
-    /// The single active consumer.
-    pub fn active_consumer(&self) -> Option<ConsumerId> {
-        self.consumers.active()
+    /// The single active consumer, or that of each group of a stream.
+    pub fn active_consumers(&self) -> impl Iterator<Item = ConsumerId> {
+        self.consumers.active().into_iter().chain(self.stream.iter().flat_map(|stream| stream.active_consumers()))
     }
 
     /// Everything that is subscribed or holds messages.
     pub fn consumers(&self) -> impl Iterator<Item = ConsumerId> {
-        self.consumers.ids()
+        self.consumers.ids().chain(self.stream.iter().flat_map(|stream| stream.members()))
     }
 
     /// Drops the ready messages, and returns their number. Those on disk are swept away in the background.
@@ -388,6 +457,7 @@ impl Queue {
             self.suspend(consumer, context);
             self.cancel(consumer);
         }
+        self.stream.iter_mut().for_each(|stream| stream.delete_groups());
         std::mem::take(&mut self.dying).into_iter().for_each(|(ids, _)| self.discard(ids));
         self.purge(context);
         self.destroyed = true;
@@ -397,6 +467,7 @@ impl Queue {
     /// Flags everything that the queue holds now as `redelivered`.
     pub fn assume_delivered(&mut self) {
         self.lanes.iter_mut().for_each(|lane| lane.delivered = lane.next);
+        self.selective.forget_fresh();
     }
 
     pub fn is_purging(&self) -> bool {

@@ -2,16 +2,17 @@
 
 use std::ops::Range;
 
+use super::death::Step;
 use super::dispatch::STRICT_TURNS;
 use super::expiry::{is_imminent, lower};
 use super::lane::{Lane, first_id, priority_of};
 use super::run::{Data, Run};
-use super::{Context, Effect, Medium, MessageId, Priorities, Queue, run_at};
+use super::{Context, Effect, Filter, Medium, MessageId, Priorities, Queue, run_at};
 use crate::message::Chunk;
 
 /// The most that one queue keeps, while the node has memory to spare.
-const WINDOW_BYTES: usize = if cfg!(test) { 8 << 10 } else { 32 << 20 };
-const READ_AHEAD_BYTES: usize = WINDOW_BYTES / 8;
+pub(super) const WINDOW_BYTES: usize = if cfg!(test) { 8 << 10 } else { 32 << 20 };
+pub(super) const READ_AHEAD_BYTES: usize = WINDOW_BYTES / 8;
 /// The window and the read-ahead of a queue with consumers, while the node is short of memory.
 const LEAN_BYTES: usize = WINDOW_BYTES / 64;
 const PAGE_RUNS: usize = if cfg!(test) { 3 } else { 512 };
@@ -48,11 +49,53 @@ impl Cache {
     }
 }
 
+/// Why there are no messages for a consumer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wait {
+    /// It has seen them all.
+    End,
+    Disk,
+    /// Its filter has had its share of time.
+    Step,
+}
+
+/// For one who does not read at the head: the bytes that it may pass before reading ahead again.
+#[derive(Debug, Default)]
+pub(super) struct Runway(usize);
+
 impl Queue {
+    /// [Finds](Filter::find) messages among some of one run, which is in memory, and reads ahead of them.
+    pub(super) fn search(
+        &mut self,
+        ids: Range<MessageId>,
+        filter: &Filter,
+        most: u32,
+        runway: &mut Runway,
+        step: &mut Step,
+        context: &mut Context,
+    ) -> Result<Range<MessageId>, Wait> {
+        if !filter.takes_all() && !step.spend(0) {
+            return Err(Wait::Step);
+        }
+        let run = run_at(&mut self.runs, ids.start).expect("the caller found the run");
+        let found = run.chunk().map(|chunk| {
+            let indexes = run.indexes(&ids);
+            let found = filter.find(chunk, indexes.clone(), most, step);
+            runway.0 = runway.0.saturating_sub(Chunk::weight(chunk.stored_bytes(indexes.start..found.end) as usize));
+            run.record.ids_of(&found)
+        });
+        if runway.0 == 0 || found.is_none() && !run.loading {
+            self.read_ahead(ids.start, context);
+            runway.0 = self.cache.covered;
+        }
+        found.ok_or(Wait::Disk)
+    }
+
     /// Reads what the next deliveries need from disk, and the next page of a purge.
     pub(super) fn page(&mut self, context: &mut Context) {
         if self.ready_tally.messages == 0 {
             self.ready.clear();
+            self.selective.forget_fresh();
         } else if std::mem::take(&mut self.cache.due) {
             self.read_ahead(self.floor, context);
             if self.config.priorities() == Priorities::TwoLevels {
@@ -239,14 +282,16 @@ impl Queue {
         let head = self.ready.overlapping(self.floor..MessageId::MAX).next().map(|ready| ready.start.max(self.floor));
         let at_head = self.consumers.count() > 0 && head.is_some_and(|head| run.ids().contains(&head));
         let resting = run.slept && !run.loading && (run.chunk().is_none() || run.record.asleep == run.record.live);
-        if !at_head && (spilled || resting || self.cache.is_full(self.consumers.count(), context)) {
+        let passed = self.selective.is_in_use() && !run.loading && run.chunk().is_none();
+        if !at_head && (spilled || resting || passed || self.cache.is_full(self.consumers.count(), context)) {
             self.evict(id);
         }
     }
 
     /// Call about once a second, until it returns false: the queue is then at rest.
     pub fn tick(&mut self, context: &Context) -> bool {
-        let delivering = self.lanes.iter_mut().map(Lane::tick).fold(false, |any, lane| any | lane);
+        let reading = self.stream.as_mut().is_some_and(|stream| stream.tick());
+        let delivering = self.lanes.iter_mut().map(Lane::tick).fold(reading, |any, lane| any | lane);
         self.dealt = if self.dealt >= 2 * STRICT_TURNS { STRICT_TURNS } else { 0 };
         if !delivering && self.unsaved.is_settled() {
             self.rest();
@@ -273,7 +318,9 @@ impl Queue {
 
     /// Makes the stored marks exact, so that a restart flags only what was really delivered.
     pub fn rest(&mut self) {
-        if self.unsaved.is_settled() && self.lanes.iter().any(Lane::is_ahead) {
+        if self.unsaved.is_settled()
+            && (self.stream.as_mut().is_some_and(|stream| stream.rest()) || self.lanes.iter().any(Lane::is_ahead))
+        {
             self.lanes.iter_mut().for_each(Lane::rest);
             self.unsaved.touch_record();
         }

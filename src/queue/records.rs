@@ -12,7 +12,11 @@ use super::deduplication::Window;
 use super::lane::{Lane, LaneRecord, priority_of};
 use super::loans::MAX_LOANS;
 use super::run::Run;
-use super::{Claim, Config, Context, Deadline, Medium, MessageId, Queue, RunRecord, Seen, Tally, overlap, run_at};
+use super::stream::StreamRecord;
+use super::{
+    Claim, Config, Context, Deadline, GroupNumber, GroupRecord, Medium, MessageId, Queue, RunRecord, Seen, Tally,
+    overlap, run_at,
+};
 use crate::ids::{Incarnation, QueueId, VhostId};
 use crate::message::{Chunk, ChunkId};
 
@@ -29,6 +33,7 @@ pub struct QueueRecord {
     pub(super) loans: Vec<(Range<MessageId>, Incarnation)>,
     pub(super) seen: Range<u64>,
     pub(super) vhost: Option<VhostId>,
+    pub(super) stream: Option<StreamRecord>,
 }
 
 impl QueueRecord {
@@ -57,6 +62,8 @@ pub enum Change<'a> {
     DeleteQueue,
     PutSeen(u64, &'a [Seen]),
     DeleteSeen(u64),
+    /// Puts or deletes the record of a stream's group.
+    Group(GroupNumber, Option<&'a GroupRecord>),
 }
 
 /// Stands for one call of [`Queue::take_changes`]. Receipts come back in the order in which they were given.
@@ -67,6 +74,7 @@ pub struct Receipt {
     runs: SmallVec<[(MessageId, bool); 2]>,
     holes: Vec<Range<MessageId>>,
     ghosts: Vec<MessageId>,
+    groups: Vec<(GroupNumber, LaneRecord)>,
 }
 
 #[derive(Debug, Default)]
@@ -125,8 +133,10 @@ impl Unsaved {
 }
 
 impl Queue {
-    pub fn load(id: QueueId, config: Config, record: QueueRecord) -> Self {
-        let mut queue = Self::new(id, config);
+    /// Without a `config`, the queue waits for [`Self::reconfigure`].
+    pub fn load(id: QueueId, config: Option<Config>, record: QueueRecord, context: &Context) -> Self {
+        let was_stream = config.is_none() && record.stream.is_some();
+        let mut queue = Self::new(id, config.unwrap_or_default());
         (queue.window, queue.vhost) = (Window::stored(record.seen), record.vhost);
         (queue.timers.used, queue.timers.on_disk) = (record.has_deadlines, record.has_deadlines.then_some((0, 0)));
         queue.ready = record.lanes.iter().map(|lane| lane.head..lane.next).filter(|ids| !ids.is_empty()).collect();
@@ -139,6 +149,9 @@ impl Queue {
         queue.ready_tally -= record.backing_off.durable;
         queue.backing_off = BackingOff { count: record.backing_off.durable.messages, ..record.backing_off };
         queue.loans = record.loans.into_iter().collect();
+        if was_stream || queue.is_stream() {
+            queue.load_stream(record.stream.unwrap_or_default(), context);
+        }
         queue.unsaved.journalled = true;
         queue
     }
@@ -168,6 +181,9 @@ impl Queue {
         std::mem::take(&mut self.unsaved.deleted).into_iter().for_each(&mut write);
         if std::mem::take(&mut self.unsaved.record) && self.unsaved.journalled {
             self.window.iter_mut().for_each(|window| window.take_changes(&mut write));
+            if let Some(stream) = &mut self.stream {
+                receipt.groups = stream.take_changes(self.lanes.iter().any(Lane::has_grown), &mut write);
+            }
             if self.destroyed && self.purged.is_empty() {
                 write(Change::DeleteQueue);
             } else {
@@ -185,7 +201,9 @@ impl Queue {
         let lanes = self.lanes.iter_mut().map(|lane| {
             let ids = lane.ids();
             let ready = overlap(&self.ready, &ids).next().map(|ready| ready.start);
+            // A stream has nothing but ready messages, and its head is its first offset.
             let in_memory = self.runs.range(ids.start + 1..).next().map(|(_, run)| run.record.first);
+            let in_memory = in_memory.filter(|_| self.stream.is_none());
             // Lets the mark ride with an append, so that its delivery needs no write of its own.
             if self.consumers.count() > 0 && lane.has_grown() {
                 lane.run_ahead_of(ready.unwrap_or(ids.end).max(lane.delivered));
@@ -205,6 +223,7 @@ impl Queue {
             loans: self.loans.iter().take(MAX_LOANS).map(|(ids, node)| (ids.clone(), *node)).collect(),
             seen: self.window.as_ref().map_or(0..0, |window| window.blocks.clone()),
             vhost: self.vhost,
+            stream: self.stream.as_ref().map(|stream| stream.record),
         }
     }
 
@@ -213,6 +232,7 @@ impl Queue {
         for record in &receipt.lanes {
             self.lane_for(priority_of(record.next)).committed(record);
         }
+        self.stream.iter_mut().for_each(|stream| stream.committed(&receipt.groups));
     }
 
     /// The changes can be read back from this node's disk.

@@ -28,6 +28,8 @@ pub struct RunRecord {
     /// Other queues may refer to the chunk too.
     pub shared: bool,
     pub(super) deadline: Option<Millis>,
+    /// 0, unless it is in a stream.
+    pub(super) stored_at: Millis,
     pub(super) sender: Sender,
     /// The messages have a `BCC` header, which no consumer may see.
     pub(super) blind: bool,
@@ -112,6 +114,7 @@ impl Run {
             chunk_size: chunk.size() as u32,
             shared,
             deadline,
+            stored_at: 0,
             sender,
             blind,
             live,

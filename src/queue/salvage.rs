@@ -34,6 +34,11 @@ impl QueueRecord {
             live += run.live;
             asleep += run.asleep;
         }
+        // A stream must not give the offsets of lost messages to others.
+        for was in old.lanes.iter().filter(|_| old.stream.is_some()) {
+            let lane = lanes.entry(priority_of(was.next)).or_insert(LaneRecord { head: was.next, ..*was });
+            lane.next = lane.next.max(was.next);
+        }
         let span = runs.first().map_or(0, |run| run.first)..end;
         let record = Self {
             lanes: lanes.into_values().collect(),
@@ -42,6 +47,7 @@ impl QueueRecord {
             backing_off: BackingOff { count: asleep.messages, durable: asleep, span },
             seen: if old.seen.clone().all(has_seen) { old.seen } else { old.seen.end..old.seen.end },
             vhost: old.vhost,
+            stream: old.stream,
             ..Self::default()
         };
         (record, old.live.saturating_sub(live).messages)

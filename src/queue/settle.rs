@@ -31,6 +31,9 @@ impl Outcome {
 impl Queue {
     /// An ack or a reject ends a message wherever it is now, since a failover or a timeout may have requeued it.
     pub fn settle(&mut self, consumer: ConsumerId, ids: Range<MessageId>, outcome: Outcome, context: &Context) {
+        if self.is_stream() {
+            return self.settle_in_stream(consumer, None, ids, outcome, context);
+        }
         let inherited = self.lane_for(priority_of(ids.start)).inherited;
         let strays = match outcome {
             Outcome::Ack | Outcome::Reject => ids.clone(),
@@ -52,6 +55,7 @@ impl Queue {
         outcome: Outcome,
         context: &Context,
     ) {
+        self.settle_in_stream(consumer, None, ids.clone(), outcome, context);
         for ids in self.consumers.take_held(consumer, ids) {
             self.let_go(ids, outcome, context);
         }
@@ -144,6 +148,7 @@ impl Queue {
         let run = run_at(&mut self.runs, ids.start).expect("a run with messages out is in memory");
         run.out -= (ids.end - ids.start) as u32;
         self.ready_tally += run.tally(&ids);
+        self.selective.returned(&ids);
         self.ready.insert(ids);
         self.timers.deadlines.extend(run.record.deadline());
     }

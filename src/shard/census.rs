@@ -17,12 +17,12 @@ counters! {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Figures {
     pub status: Status,
     pub passed: [Reading; Passage::COUNT],
-    /// The single active consumer.
-    pub active: Option<ConsumerId>,
+    /// The single active consumer, or that of each group of a stream.
+    pub active: Vec<ConsumerId>,
 }
 
 impl Leader {
@@ -33,7 +33,7 @@ impl Leader {
             let figures = Figures {
                 status: self.count_dead_letters(*id, slot.map(|slot| slot.queue.status()).unwrap_or_default()),
                 passed: slot.map(|slot| slot.passed.read(self.context.now)).unwrap_or_default(),
-                active: slot.and_then(|slot| slot.queue.active_consumer()),
+                active: slot.iter().flat_map(|slot| slot.queue.active_consumers()).collect(),
             };
             (figures != Figures::default()).then_some((*id, figures))
         };

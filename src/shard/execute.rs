@@ -132,11 +132,14 @@ impl Leader {
             return false;
         };
         match command {
-            Command::Settle { ids, epoch, outcome } if [ANY_EPOCH, load].contains(epoch) => {
+            Command::Settle { ids, epoch, outcome, group } if [ANY_EPOCH, load].contains(epoch) => {
                 if *outcome == Outcome::Ack {
                     slot.passed.add(context.now, Passage::Ack as usize, ids.end - ids.start);
                 }
-                slot.queue.settle(consumer, ids.clone(), *outcome, context);
+                match group {
+                    Some(_) => slot.queue.settle_in_stream(consumer, *group, ids.clone(), *outcome, context),
+                    None => slot.queue.settle(consumer, ids.clone(), *outcome, context),
+                }
                 return slot.queue.has_changes();
             }
             Command::Annotate(what) if [ANY_EPOCH, load].contains(&what.1) => {
@@ -144,7 +147,12 @@ impl Leader {
             }
             Command::Settle { .. } | Command::Annotate(_) => {}
             Command::Flow(flow) => slot.queue.flow(consumer, *flow),
-            Command::Get => slot.queue.get(consumer),
+            Command::Get => {
+                slot.queue.get(consumer, context);
+                if !context.effects.is_empty() {
+                    self.dispatch(id);
+                }
+            }
             Command::Release => {
                 let (last, changed) = (slot.queue.release(consumer, context), slot.queue.has_changes());
                 if last {
@@ -195,10 +203,10 @@ impl Leader {
                 self.answer_behind_all(ticket, Deferred::Answer(answer));
             }
             // Sent just before its node took a new incarnation.
-            Call::Subscribe(_, consumer, _) if consumer.client.incarnation() != ticket.node => {
+            Call::Subscribe(_, consumer, ..) if consumer.client.incarnation() != ticket.node => {
                 self.answer(ticket, Answer::Unavailable)
             }
-            Call::Subscribe(id, consumer, subscription) => {
+            Call::Subscribe(id, consumer, subscription, terms) => {
                 if id.is_private() && !self.queues.contains_key(&id) {
                     self.create(id, Config { auto_delete: true, ..Config::default() });
                 }
@@ -206,10 +214,10 @@ impl Leader {
                 let Some((slot, context)) = self.open(id).filter(|(slot, _)| !slot.dying) else {
                     return self.answer(ticket, Answer::NoQueue);
                 };
-                match slot.queue.subscribe(consumer, subscription, context) {
+                match slot.queue.subscribe(consumer, subscription, &terms.unwrap_or_default(), context) {
                     Ok(true) => self.entries.defer(ticket, Deferred::Open(id, consumer, subscription), true),
                     Ok(false) => self.resolve(ticket, Deferred::Open(id, consumer, subscription)),
-                    Err(_) => self.answer(ticket, Answer::InUse),
+                    Err(why) => self.answer(ticket, Answer::Declined(why)),
                 }
                 self.dispatch(id);
             }

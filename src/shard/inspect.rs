@@ -15,7 +15,7 @@ use super::spool::Report;
 use super::store::Reader;
 use crate::ids::{QueueId, VhostId};
 use crate::message::Chunk;
-use crate::queue::{Context, Label, Outcome, Page, Queue};
+use crate::queue::{Context, Label, Outcome, Page, Positions, Queue};
 
 /// A pause ends by itself after this long, in case the backup's node has died.
 const CHECK: Duration = Duration::from_secs(10);
@@ -24,7 +24,7 @@ const IDLE_CHECKS: u32 = 30;
 
 enum Backup {
     Paused,
-    Frozen { context: Context, queues: BTreeMap<QueueId, Queue>, idle: u32 },
+    Frozen { context: Context, queues: BTreeMap<QueueId, (Queue, Option<Positions>)>, idle: u32 },
 }
 
 #[derive(Default)]
@@ -77,7 +77,7 @@ impl Leader {
                 let Some(Backup::Frozen { context, queues, .. }) = self.backups.by_number.get_mut(&number) else {
                     return self.answer(ticket, Answer::Unavailable);
                 };
-                let page = queues.get(&id).map(|queue| queue.browse(&selection, context));
+                let page = queues.get(&id).map(|(queue, _)| queue.browse(&selection, context));
                 return self.answer(ticket, page.map_or(Answer::NoQueue, |page| Answer::Page(page.into(), load)));
             }
             Inspection::Keep(number) => {
@@ -91,7 +91,16 @@ impl Leader {
                 Answer::Done
             }
             Inspection::Restore(..) if repeat => Answer::Done,
-            Inspection::Restore(id, vhost, parcels) => self.restore(id, vhost, parcels),
+            Inspection::Restore(id, vhost, parcels, positions) => self.restore(id, vhost, parcels, positions),
+            Inspection::Outline(id) => {
+                self.open(id).and_then(|(slot, _)| slot.queue.outline()).map_or(Answer::NoQueue, Answer::Outline)
+            }
+            Inspection::DeleteGroup(..) if repeat => Answer::Done,
+            Inspection::DeleteGroup(id, group) => {
+                let deleted = self.open(id).map(|(slot, context)| slot.queue.delete_group(&group, context));
+                self.dispatch(id);
+                deleted.map_or(Answer::NoQueue, |deleted| deleted.map_or_else(Answer::Declined, |()| Answer::Done))
+            }
         };
         self.answer_behind_all(ticket, Deferred::Answer(answer));
     }
@@ -100,15 +109,17 @@ impl Leader {
         let Some(backup) = self.backups.by_number.get_mut(&number) else { return Answer::Unavailable };
         if let Backup::Paused = backup {
             let disk = Box::new(Reader::frozen(self.surroundings.keys.clone()));
-            let filled = self.queues.iter().filter(|(id, slot)| !id.is_private() && slot.queue.stored_messages() > 0);
-            let queues = filled.map(|(id, slot)| (*id, slot.queue.frozen())).collect();
+            let matters = |queue: &Queue| queue.stored_messages() > 0 || queue.is_stream();
+            let filled = self.queues.iter().filter(|(id, slot)| !id.is_private() && matters(&slot.queue));
+            let queues = filled.map(|(id, slot)| (*id, (slot.queue.frozen(), slot.queue.positions()))).collect();
             *backup = Backup::Frozen { context: Context::new(disk, self.context.has_journal, 0), queues, idle: 0 };
         }
         let Backup::Frozen { queues, .. } = backup else { unreachable!("it has just been frozen") };
-        let listed = queues.iter().map(|(id, queue)| Frozen {
+        let listed = queues.iter().map(|(id, (queue, positions))| Frozen {
             queue: *id,
             vhost: queue.vhost,
             messages: queue.stored_messages(),
+            positions: positions.clone(),
         });
         let answer = Answer::Frozen(listed.collect());
         self.resume();
@@ -142,7 +153,13 @@ impl Leader {
         }
     }
 
-    fn restore(&mut self, id: QueueId, vhost: VhostId, parcels: Vec<(Label, Chunk)>) -> Answer {
+    fn restore(
+        &mut self,
+        id: QueueId,
+        vhost: VhostId,
+        parcels: Vec<(Label, Chunk)>,
+        positions: Option<Positions>,
+    ) -> Answer {
         let Some((owner, _)) = self.open(id.owner()) else { return Answer::NoQueue };
         owner.others_wait |= id == id.waiting_room();
         let stored = parcels.iter().filter(|(label, _)| label.durable).map(|(_, chunk)| chunk.size()).sum();
@@ -150,6 +167,7 @@ impl Leader {
             return Answer::NoQueue;
         };
         parcels.into_iter().for_each(|(label, chunk)| slot.queue.restore(chunk, label, context));
+        positions.into_iter().for_each(|positions| slot.queue.restore_positions(positions));
         self.entries.grow(stored);
         self.dispatch(id);
         Answer::Done

@@ -21,7 +21,7 @@ use crate::ids::{ClientId, Incarnation, QueueId};
 use crate::mailbox::let_others_run;
 use crate::message::Chunk;
 use crate::meter::Meter;
-use crate::queue::{Config, Context, Millis, Queue, Subscription};
+use crate::queue::{Config, Context, Millis, Queue, Subscription, Terms};
 use crate::storage::Urgency;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -125,7 +125,7 @@ impl Leader {
         for (id, record) in records {
             let config = topology.queues.get(&id).map(|def| def.config());
             let configured = config.is_some() || id != id.owner() || id.is_delays();
-            let mut queue = Queue::load(id, config.unwrap_or_default(), record);
+            let mut queue = Queue::load(id, config, record, &leader.context);
             queue.resume_loans(&leader.context);
             let (unfinished, messages) = (queue.is_purging() || queue.alarm().is_some(), queue.messages());
             leader.add(id, queue).configured = configured;
@@ -224,8 +224,9 @@ impl Leader {
     }
 
     fn add(&mut self, id: QueueId, mut queue: Queue) -> &mut Slot {
-        if id.is_spool() && queue.subscribe(FORWARDER, Subscription::default(), &self.context).is_ok() {
-            queue.open(FORWARDER, Subscription::default());
+        let subscription = Subscription::default();
+        if id.is_spool() && queue.subscribe(FORWARDER, subscription, &Terms::default(), &mut self.context).is_ok() {
+            queue.open(FORWARDER, subscription);
         }
         self.queues.entry(id).insert_entry(Box::new(Slot { queue, configured: true, ..Slot::default() })).into_mut()
     }

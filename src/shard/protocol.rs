@@ -9,7 +9,10 @@ use smallvec::SmallVec;
 use super::Figures;
 use crate::ids::{ClientId, ConsumerId, QueueId, VhostId};
 use crate::message::{Chunk, Table};
-use crate::queue::{Flow, Label, MessageId, Millis, Notice, Outcome, Page, Selection, Sender, Status, Subscription};
+use crate::queue::{
+    Declined, Flow, GroupNumber, Label, MessageId, Millis, Notice, Outcome, Outline, Page, Positions, Selection,
+    Sender, Status, Subscription, Terms,
+};
 
 /// Names the load of the shard that gave a message its id, or is [`ANY_EPOCH`].
 pub type Epoch = u64;
@@ -66,6 +69,8 @@ pub enum Command {
         ids: Range<MessageId>,
         epoch: Epoch,
         outcome: Outcome,
+        /// Of a stream.
+        group: Option<GroupNumber>,
     },
     /// Adds headers to messages that the consumer holds.
     Annotate(Box<(Range<MessageId>, Epoch, Table)>),
@@ -86,7 +91,7 @@ pub enum Call {
     /// The figures of these queues, or of all.
     Census(Option<Arc<[QueueId]>>),
     /// Answered before the first delivery.
-    Subscribe(QueueId, ConsumerId, Subscription),
+    Subscribe(QueueId, ConsumerId, Subscription, Option<Arc<Terms>>),
     /// Answered after the last delivery.
     Cancel(QueueId, ConsumerId),
     Inspect(Box<Inspection>),
@@ -107,16 +112,20 @@ pub enum Inspection {
     /// Says that the backup is still running.
     Keep(u64),
     Thaw(u64),
-    Restore(QueueId, VhostId, Vec<(Label, Chunk)>),
+    Restore(QueueId, VhostId, Vec<(Label, Chunk)>, Option<Positions>),
+    Outline(QueueId),
+    DeleteGroup(QueueId, String),
 }
 
 /// A queue that a backup has frozen.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Frozen {
     pub queue: QueueId,
     /// Of a spool.
     pub vhost: Option<VhostId>,
     pub messages: u64,
+    /// Of a stream.
+    pub positions: Option<Positions>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -129,6 +138,8 @@ pub enum Answer {
     Census(Vec<(QueueId, Figures)>),
     Page(Box<Page>, Epoch),
     Frozen(Vec<Frozen>),
+    Outline(Outline),
+    Declined(Declined),
     InUse,
     NoQueue,
     /// The queue has expired, or has lost its last consumer, and the topology is about to delete it.

@@ -7,7 +7,7 @@ use super::store::{deadline_key, numbers, queue_key, read_queues, run_key, seen_
 use crate::ids::QueueId;
 use crate::journal::Keyspace;
 use crate::message::ChunkId;
-use crate::queue::{QueueRecord, RunRecord};
+use crate::queue::{GroupRecord, QueueRecord, RunRecord};
 use crate::storage::{Family, Op, record};
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -43,9 +43,13 @@ pub async fn salvage(keys: &Keyspace, strays: QueueId) -> Salvaged {
         runs.entry(strays).or_default().push(run);
     }
 
-    // Only the deduplication keys are kept as they are. The rest follows from the runs, or ends with the old nodes.
+    // Only deduplication keys and the positions of groups are kept. The rest follows from the runs, or ends with the old nodes.
     let (mut writes, mut queues, mut shares) = (keys.storage.bulk(), BTreeMap::new(), BTreeMap::<_, u32>::new());
     writes.push(Op::DeleteRange(Family::State, keys.state_key(b"o"), keys.state_key(b"u")));
+    keys.scan(b"g", b"h", |key, value| {
+        writes.push(keys.put(key, record::encode(&record::decode::<GroupRecord>(value).without_members())));
+        true
+    });
     for (queue, mut runs) in runs {
         let has_seen = |block| keys.get(&seen_key(queue, block)).is_some();
         let has_chunk = |chunk| chunks.contains(&chunk);

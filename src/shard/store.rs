@@ -6,6 +6,7 @@
 //! 's' load number    how many runs share that chunk
 //! 't' queue time end that run expires then, or ends a back-off; its RunRecord again, if it is of one message
 //! 'k' queue block    deduplication keys
+//! 'g' queue number   a GroupRecord
 //! 'o' node request   the answer to a request
 //! ```
 
@@ -21,7 +22,9 @@ use super::protocol::Answer;
 use crate::ids::{Incarnation, QueueId};
 use crate::journal::Keyspace;
 use crate::message::{Chunk, ChunkId};
-use crate::queue::{Change, Deadline, Disk, Medium, MessageId, QueueRecord, RunRecord, Seen, VisitDeadline};
+use crate::queue::{
+    Change, Deadline, Disk, GroupNumber, GroupRecord, Medium, MessageId, QueueRecord, RunRecord, Seen, VisitDeadline,
+};
 use crate::storage::{self, Family, Key, Op, View, key, record};
 
 pub(super) fn queue_key(queue: QueueId) -> Key {
@@ -38,6 +41,10 @@ pub(super) fn deadline_key(queue: QueueId, (time, end): Deadline) -> Key {
 
 pub(super) fn seen_key(queue: QueueId, block: u64) -> Key {
     key(&[b"k", &queue.0.to_be_bytes(), &block.to_be_bytes()])
+}
+
+fn group_key(stream: QueueId, number: GroupNumber) -> Key {
+    key(&[b"g", &stream.0.to_be_bytes(), &number.to_be_bytes()])
 }
 
 fn outcome_key((node, number): RequestId) -> Key {
@@ -165,6 +172,15 @@ impl Disk for Reader {
         let block = self.get(Medium::Journal, &seen_key(queue, block));
         record::decode(&block.unwrap_or_else(|| storage::fail("read", "deduplication keys are missing")))
     }
+
+    fn groups(&self, stream: QueueId) -> Vec<(GroupNumber, GroupRecord)> {
+        let mut groups = Vec::new();
+        self.scan(Medium::Journal, &group_key(stream, 0), &group_key(stream, GroupNumber::MAX), |key, value| {
+            groups.push((numbers::<1>(key)[0], record::decode(value)));
+            true
+        });
+        groups
+    }
 }
 
 /// The writes of one entry.
@@ -241,6 +257,9 @@ impl Store {
                 self.put(Medium::Journal, seen_key(queue, block), Some(record::encode(&keys)))
             }
             Change::DeleteSeen(block) => self.put(Medium::Journal, seen_key(queue, block), None),
+            Change::Group(number, group) => {
+                self.put(Medium::Journal, group_key(queue, number), group.map(record::encode))
+            }
         }
     }
 

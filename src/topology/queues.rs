@@ -11,7 +11,7 @@ use super::{Binding, Described, Destination, QueueDef, ShardKind, Target};
 use crate::error::{Result, refuse};
 use crate::ids::{ClientId, Name, QueueId};
 use crate::message::{Table, TableBuilder};
-use crate::queue::{Config, QueueType, check_equivalent};
+use crate::queue::{Config, KEEP_ACKNOWLEDGED, QueueType, check_equivalent};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct QueueDeclaration {
@@ -56,8 +56,13 @@ impl Draft {
         let described = Described("queue", &name, &vhost);
         let config = Config::parse(arguments.view(), &described)?;
         let flags = [(auto_delete, "auto-delete"), (exclusive, "exclusive-owner"), (!durable, "non-durable")];
-        if let (QueueType::Quorum, Some((_, flag))) = (config.kind, flags.iter().find(|(set, _)| *set)) {
+        if let (QueueType::Quorum | QueueType::Stream, Some((_, flag))) =
+            (config.kind, flags.iter().find(|(set, _)| *set))
+        {
             refuse!(PreconditionFailed, "invalid property '{flag}' for {described}");
+        }
+        if new.server_named && config.kind == QueueType::Stream {
+            refuse!(PreconditionFailed, "Cannot declare a server-named queue for type rabbit_stream_queue");
         }
         let durable = durable && !exclusive;
         let policy = self.vhosts[&vhost].effective_policy(Subject::Queue(config.kind), &name);
@@ -88,6 +93,9 @@ impl Draft {
             if check_equivalent(&[name], queue.arguments.view(), arguments.view(), &queue).is_err() {
                 refuse!(PreconditionFailed, "arg '{name}' of {queue} cannot change: move the messages to a new queue");
             }
+        }
+        if queue.arguments.get(KEEP_ACKNOWLEDGED).is_some() != arguments.get(KEEP_ACKNOWLEDGED).is_some() {
+            refuse!(PreconditionFailed, "arg '{KEEP_ACKNOWLEDGED}' of {queue} can change, but not come or go");
         }
         // Bindings carry the target, and so the priorities.
         let target = Target { priorities, ..queue.target };

@@ -1,8 +1,10 @@
 //! Adding and deleting vhosts.
 
+use std::sync::Arc;
+
 use super::commands::DEFAULT_VHOST;
 use super::records::{Draft, Record};
-use super::{ExchangeDef, ExchangeKind, QueueDeclaration, Vhost, VhostDef};
+use super::{ExchangeDef, ExchangeKind, QueueDeclaration, QueueDef, Vhost, VhostDef};
 use crate::error::{Result, refuse};
 use crate::ids::VhostId;
 use crate::queue::QueueType;
@@ -10,9 +12,12 @@ use crate::queue::QueueType;
 pub const QUEUE_TYPE: &str = "x-queue-type";
 
 impl Vhost {
-    /// Like [`VhostDef::give_type`], but a classic queue from before the default was set can still be redeclared.
+    /// Like [`VhostDef::give_type`], but a classic queue from before the default was set, or one that an address
+    /// has made, can still be redeclared without a type.
     pub fn give_type(&self, queue: &mut QueueDeclaration) {
-        if self.queues.get(&queue.name).is_none_or(|known| known.arguments.get(QUEUE_TYPE).is_some()) {
+        let is_typed =
+            |known: &Arc<QueueDef>| known.arguments.get(QUEUE_TYPE).is_some() && !known.declared().is_work_queue();
+        if self.queues.get(&queue.name).is_none_or(is_typed) {
             self.def.give_type(queue);
         }
     }

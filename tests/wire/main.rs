@@ -8,6 +8,7 @@ mod support;
 
 mod access;
 mod acks;
+mod addresses;
 mod admin_commands;
 mod arguments;
 mod backlog;
@@ -45,6 +46,9 @@ mod reply_to;
 mod restarts;
 mod retries;
 mod routing;
+mod selectors;
+mod stream_groups;
+mod streams;
 mod tls;
 mod tokens;
 mod transactions;

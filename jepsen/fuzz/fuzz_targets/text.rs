@@ -1,10 +1,11 @@
-//! What people write: the value of a setting, a permission, message ids, a cursor, and a table as JSON.
+//! What people write: the value of a setting, a permission, message ids, a cursor, a selector, an address, and a table.
 #![no_main]
 
+use leveret::address::Address;
 use leveret::auth::{PasswordHash, Right, Rule};
 use leveret::broker::Cursor;
 use leveret::message::json::{from_json, to_json};
-use leveret::queue::parse_ids;
+use leveret::queue::{Selector, parse_ids};
 use leveret::settings::{Settings, from_environment};
 
 /// One of each type, and then any name at all.
@@ -16,6 +17,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         _ = from_environment([(format!("LEVERET_{name}").into(), text.into())], &[]).and_then(Settings::load);
     }
     _ = (parse_ids(text), Cursor::decode(text), PasswordHash::import(text, None));
+    _ = (Selector::parse(text), Address::parse(text).map(|address| address?.filter()));
     if text.len() < 40 {
         _ = Rule::new(Right::Read, text.into(), &[("username", text)]).map(|rule| rule.allows(text));
     }

@@ -11,7 +11,7 @@ use crate::archive::{Bundle, Part, Place, Record, Summary};
 use crate::broker::Broker;
 use crate::error::{Result, refuse};
 use crate::ids::{Name, QueueId, ShardId};
-use crate::queue::{MessageId, Selection};
+use crate::queue::{MessageId, Positions, Selection};
 use crate::shard::protocol::{Answer, Frozen, Inspection};
 use crate::shard::wall_clock;
 use crate::topology::{ShardKind, Topology};
@@ -27,6 +27,7 @@ struct Source {
     queue: QueueId,
     vhost: Name,
     place: Place,
+    positions: Option<Positions>,
 }
 
 /// Dropping it frees what the shards keep for it.
@@ -87,9 +88,15 @@ impl Broker {
         for (shard, answer) in paused.into_iter().zip(frozen) {
             let Answer::Frozen(queues) = answer else { refuse!(InternalError, "{INTERRUPTED}") };
             for frozen in queues {
-                if let Some((vhost, place)) = place_of(&backup.topology, frozen) {
+                if let Some((vhost, place)) = place_of(&backup.topology, &frozen) {
                     backup.summary.messages += frozen.messages;
-                    backup.sources.push_back(Source { shard, queue: frozen.queue, vhost, place });
+                    backup.sources.push_back(Source {
+                        shard,
+                        queue: frozen.queue,
+                        vhost,
+                        place,
+                        positions: frozen.positions,
+                    });
                 }
             }
         }
@@ -121,7 +128,7 @@ fn describe_shard(topology: &Topology, shard: ShardId) -> String {
 }
 
 /// `None` for what is exclusive to a connection, or has been deleted.
-fn place_of(topology: &Topology, Frozen { queue: id, vhost, .. }: Frozen) -> Option<(Name, Place)> {
+fn place_of(topology: &Topology, &Frozen { queue: id, vhost, .. }: &Frozen) -> Option<(Name, Place)> {
     let Some(queue) = topology.queues.get(&id.owner()).filter(|queue| queue.owner.is_none()) else {
         let (vhost, place) =
             id.delays_of().map(|vhost| (vhost, Place::Delayed)).or(vhost.map(|vhost| (vhost, Place::Due)))?;
@@ -148,13 +155,11 @@ impl Backup {
         let Answer::Page(page, _) = reading.await else { return Record::Failed(INTERRUPTED.into()) };
         let Source { vhost, place, .. } = &self.sources[0];
         let (vhost, place) = (vhost.clone(), place.clone());
-        if page.rest.is_empty() {
-            self.sources.pop_front();
-        }
+        let positions = self.sources.pop_front_if(|_| page.rest.is_empty()).and_then(|source| source.positions);
         self.reading = self.read(if page.rest.is_empty() { Selection::everything() } else { page.rest });
         let parts = page.parcels.iter().map(|parcel| Part::new(parcel.label, &parcel.chunk));
         let size = page.parcels.iter().map(|parcel| parcel.chunk.size()).sum();
-        Record::Messages(Bundle { vhost, place, parts: crate::blocking::aside(size, || parts.collect()) })
+        Record::Messages(Bundle { vhost, place, parts: crate::blocking::aside(size, || parts.collect()), positions })
     }
 
     fn tell_all(&self, inspection: Inspection) {

@@ -13,8 +13,9 @@ use rangemap::RangeSet;
 use super::Broker;
 use crate::error::{Error, Result, refusal};
 use crate::ids::{ConsumerId, GroupId, QueueId, ShardId};
-use crate::queue::{MessageId, Page, Parcel, Selection, State};
+use crate::queue::{Declined, MessageId, Outline, Page, Parcel, Selection, State};
 use crate::shard::protocol::{Answer, Call, Epoch, Inspection};
+use crate::topology::QueueDef;
 pub use moving::Moved;
 
 /// The bounds of one answer, beyond its count.
@@ -69,6 +70,23 @@ impl Broker {
         match self.inspect(shard, Inspection::Browse(queue, selection, holder)).await {
             Answer::Page(page, epoch) => Ok((*page, epoch)),
             _ => Err(unreachable()),
+        }
+    }
+
+    pub async fn outline(&self, stream: &QueueDef) -> Result<Outline> {
+        match self.inspect(stream.target.shard, Inspection::Outline(stream.target.queue)).await {
+            Answer::Outline(outline) => Ok(outline),
+            Answer::Unavailable => Err(unreachable()),
+            _ => Err(refusal!(PreconditionFailed, "{stream} is not a stream")),
+        }
+    }
+
+    pub async fn delete_group(&self, stream: &QueueDef, id: &str) -> Result<()> {
+        match self.inspect(stream.target.shard, Inspection::DeleteGroup(stream.target.queue, id.into())).await {
+            Answer::Done => Ok(()),
+            Answer::Unavailable => Err(unreachable()),
+            Answer::Declined(Declined::InUse) => Err(refusal!(PreconditionFailed, "group '{id}' has consumers")),
+            _ => Err(refusal!(NotFound, "no group '{id}'")),
         }
     }
 

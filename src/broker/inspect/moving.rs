@@ -15,7 +15,7 @@ use crate::broker::packer::{Class, Packer};
 use crate::error::{Result, refuse};
 use crate::ids::{ClientId, ConsumerId};
 use crate::message::{Message, Origin};
-use crate::queue::{MessageId, Parcel, Selection, Sender, State};
+use crate::queue::{MessageId, Parcel, QueueType, Selection, Sender, State};
 use crate::shard::protocol::{ANY_EPOCH, Answer, Batch, Body, Epoch, Inspection};
 use crate::topology::{QueueDef, Target};
 
@@ -42,6 +42,9 @@ impl Broker {
         Cursor { mut ids, .. }: Cursor,
     ) -> Result<(Moved, Option<Cursor>)> {
         static LAST_HOLDER: AtomicU32 = AtomicU32::new(0);
+        if source.declared().kind == QueueType::Stream {
+            refuse!(PreconditionFailed, "messages cannot be moved out of {source}, since it is a stream");
+        }
         let (Target { shard, queue, .. }, began, mut moved) = (source.target, Instant::now(), Moved::default());
         while !ids.is_empty() && began.elapsed() < REQUEST_TIME {
             self.check_publishing()?;

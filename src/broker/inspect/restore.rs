@@ -33,7 +33,10 @@ impl Broker {
     }
 }
 
-fn prepare(topology: &Topology, Bundle { vhost, place, parts }: &Bundle) -> Result<Option<(ShardId, Inspection)>> {
+fn prepare(
+    topology: &Topology,
+    Bundle { vhost, place, parts, positions }: &Bundle,
+) -> Result<Option<(ShardId, Inspection)>> {
     let Some(vhost) = topology.vhosts.get(vhost) else { return Ok(None) };
     let (shard, kind, owner) = match place {
         Place::Queue(queue) | Place::Waiting(queue) | Place::Held(queue) => {
@@ -66,5 +69,5 @@ fn prepare(topology: &Topology, Bundle { vhost, place, parts }: &Bundle) -> Resu
         };
         Ok((label, chunk))
     });
-    Ok(Some((shard, Inspection::Restore(queue, vhost.def.id, parcels.collect::<Result<_>>()?))))
+    Ok(Some((shard, Inspection::Restore(queue, vhost.def.id, parcels.collect::<Result<_>>()?, positions.clone()))))
 }

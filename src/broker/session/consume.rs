@@ -1,5 +1,8 @@
 //! Consumers, and `get`, which is a consumer that is granted one message at a time.
 
+use std::sync::Arc;
+
+use super::address::Resumption;
 use super::unacked::Held;
 use super::{Awaited, Session, generate_name, reply_to};
 use crate::auth::Right;
@@ -10,9 +13,12 @@ use crate::broker::{Completion, Output, Traffic};
 use crate::error::{Result, refuse};
 use crate::ids::{Name, ShardId};
 use crate::message::TableRef;
-use crate::queue::{ConsumerArguments, Delivery, Millis, Notice, Outcome, Subscription, WINDOW_BYTES};
+use crate::queue::{
+    ConsumerArguments, Delivery, GroupNumber, Millis, Notice, Outcome, QueueType, Source, Start, Subscription, Terms,
+    WINDOW_BYTES,
+};
 use crate::shard::protocol::{Answer, Call, Command, Epoch};
-use crate::topology::Target;
+use crate::topology::{QueueDef, Target};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Consume<'a> {
@@ -41,8 +47,14 @@ pub struct Consumer {
     pub held: u64,
     /// Its part of the session's shared limit, for messages that have not come yet.
     pub granted: u32,
+    /// Of a stream, once it has had a message.
+    pub group: Option<GroupNumber>,
     tag: Name,
     subscription: Subscription,
+    /// `None` for the default.
+    terms: Option<Arc<Terms>>,
+    /// The offset that it goes on from under a new leader, if it reads a stream in no group.
+    position: Option<u64>,
     no_ack: bool,
     phase: Phase,
     /// Delivered bytes that have not been given back to its window.
@@ -70,29 +82,52 @@ impl Session<'_> {
         phase: Phase,
     ) -> u32 {
         self.shared.last_consumer = self.shared.last_consumer.wrapping_add(1);
-        let consumer = Consumer { target, held: 0, granted: 0, tag, subscription, no_ack, phase, delivered_bytes: 0 };
+        let consumer = Consumer {
+            target,
+            held: 0,
+            granted: 0,
+            group: None,
+            tag,
+            subscription,
+            terms: None,
+            position: None,
+            no_ack,
+            phase,
+            delivered_bytes: 0,
+        };
         self.state.consumers.insert(self.shared.last_consumer, consumer);
         self.shared.outbox.listen(target.shard);
         self.shared.last_consumer
     }
 
-    pub fn consume(&mut self, Consume { queue, tag, no_ack, exclusive, arguments }: Consume<'_>) -> Result<()> {
+    pub fn consume(
+        &mut self,
+        consume @ Consume { queue, tag, no_ack, exclusive, arguments }: Consume<'_>,
+    ) -> Result<()> {
         if self.state.tags.contains_key(tag) {
             refuse!(NotAllowed, "attempt to reuse consumer tag '{tag}'");
         }
-        let queue =
-            (queue != reply_to::NAME).then(|| self.queue_for(Right::Read, self.or_last_queue(queue)?)).transpose()?;
-        let (target, ConsumerArguments { priority, timeout }) = match &queue {
-            Some(queue) => (queue.target, ConsumerArguments::parse(arguments, queue)?),
-            None => (self.open_reply_address(no_ack)?, ConsumerArguments::default()),
+        let (target, queue, ConsumerArguments { priority, timeout, terms }) = if queue == reply_to::NAME {
+            (self.open_reply_address(no_ack)?, None, ConsumerArguments::default())
+        } else {
+            let Some((queue, key)) = self.source(queue, || Resumption::of(consume))? else { return Ok(()) };
+            let mut parsed = ConsumerArguments::parse(arguments, &queue.config(), &queue)?;
+            parsed.terms.filter.key = key;
+            self.check_reader(&queue, &parsed.terms, no_ack)?;
+            (queue.target, Some(queue), parsed)
         };
-        self.shared.has_claims |= exclusive
-            || queue.as_ref().is_none_or(|queue| queue.owner.is_some() || queue.config().single_active_consumer);
+        let single_active =
+            terms.manner.single_active || queue.as_ref().is_some_and(|queue| queue.config().single_active_consumer);
+        self.shared.has_claims |=
+            exclusive || single_active || queue.as_ref().is_none_or(|queue| queue.owner.is_some());
         let (prefetch, timeout) = if no_ack { (0, Some(Millis::MAX)) } else { (self.state.prefetch, timeout) };
         let credited = self.state.credit.is_some();
         let subscription = Subscription { prefetch, priority, exclusive, timeout, asks: false, credited };
         let tag = if tag.is_empty() { generate_name("amq.ctag") } else { tag.into() };
         let number = self.add_consumer(target, tag.clone(), subscription, no_ack, Phase::Starting);
+        if terms != Terms::default() {
+            self.state.consumers.entry(number).and_modify(|consumer| consumer.terms = Some(terms.into()));
+        }
         let (id, arguments, timeout) = (self.consumer_id(number), arguments.into(), timeout.filter(|_| !no_ack));
         let report = ConsumerReport {
             id,
@@ -100,6 +135,7 @@ impl Session<'_> {
             queue: target.queue,
             no_ack,
             exclusive,
+            single_active,
             prefetch,
             timeout,
             arguments,
@@ -111,13 +147,32 @@ impl Session<'_> {
         Ok(())
     }
 
+    /// RabbitMQ's refusals. They do not apply to groups, which it does not have.
+    fn check_reader(&self, queue: &QueueDef, terms: &Terms, no_ack: bool) -> Result<()> {
+        if queue.declared().kind != QueueType::Stream || terms.group.is_some() || self.state.credit.is_some() {
+            return Ok(());
+        }
+        if self.state.prefetch == 0 && self.state.shared_limit.limit == 0 {
+            refuse!(PreconditionFailed, "consumer prefetch count is not set for stream {queue}");
+        }
+        if no_ack {
+            refuse!(NotImplemented, "automatic acknowledgement not supported by stream {queue}");
+        }
+        Ok(())
+    }
+
     fn subscribe(&mut self, number: u32, purpose: Purpose) {
         let consumer = &self.state.consumers[&number];
         let asks = consumer.is_limited() && self.state.shared_limit.limit > 0;
+        let resumed = consumer.position.map(|offset| Terms {
+            start: Some(Start::Offset(offset)),
+            ..consumer.terms.as_deref().cloned().unwrap_or_default()
+        });
         let call = Call::Subscribe(
             consumer.target.queue,
             self.consumer_id(number),
             Subscription { asks, ..consumer.subscription },
+            resumed.map(Arc::new).or_else(|| consumer.terms.clone()),
         );
         self.shared.flush();
         self.shared.outbox.call(consumer.target.shard, call, purpose);
@@ -197,7 +252,13 @@ impl Session<'_> {
     }
 
     pub fn get(&mut self, queue: &str, no_ack: bool) -> Result<()> {
-        let queue = self.queue_for(Right::Read, self.or_last_queue(queue)?)?;
+        let Some((queue, key)) = self.source(queue, || Resumption::Get(queue.into(), no_ack))? else { return Ok(()) };
+        if queue.declared().is_log() {
+            refuse!(NotImplemented, "basic.get not supported by stream queues {queue}");
+        }
+        if let Some(filter) = key {
+            refuse!(PreconditionFailed, "basic.get takes no filter, such as '{filter}'");
+        }
         let target = queue.target;
         let fits = |number: &u32| {
             self.state.consumers.get(number).is_some_and(|last| (last.target, last.no_ack) == (target, no_ack))
@@ -217,12 +278,13 @@ impl Session<'_> {
     }
 
     pub(in crate::broker) fn notified(&mut self, number: u32, epoch: Epoch, notice: Notice) {
-        let Some(consumer) = self.state.consumers.get(&number) else { return };
+        let Some(consumer) = self.state.consumers.get_mut(&number) else { return };
         let getting = matches!(self.state.awaited, Some(Awaited::Get(awaited, _)) if awaited == number);
         match notice {
             Notice::Deliver(delivery) => self.deliver(number, epoch, delivery, getting),
             Notice::Offer(messages) => self.grant(number, messages),
             Notice::Spent(grant) => self.drained(grant),
+            Notice::Position(offset) if consumer.phase == Phase::Starting => consumer.position = Some(offset),
             Notice::Watch => self.watch(number),
             Notice::Drained(1..) | Notice::Cancelled if getting => {
                 self.state.awaited = None;
@@ -234,15 +296,23 @@ impl Session<'_> {
                 let tag = self.end_consumer(number);
                 self.shared.outputs.push_back(Output::Cancelled(self.id, tag));
             }
-            Notice::Cancelled => {}
+            Notice::Cancelled | Notice::Position(_) => {}
         }
     }
 
-    fn deliver(&mut self, number: u32, epoch: Epoch, delivery: Delivery, getting: bool) {
+    fn deliver(&mut self, number: u32, epoch: Epoch, mut delivery: Delivery, getting: bool) {
         let (id, state, shared) = (self.consumer_id(number), &mut *self.state, &mut *self.shared);
         let consumer = state.consumers.get_mut(&number).expect("the caller found the consumer");
         let (first, count) = (delivery.first, delivery.indexes.len() as u64);
-        let settle = |outcome| Command::Settle { ids: first..first + count, epoch, outcome };
+        if let Source::Group(group) = delivery.source {
+            consumer.group = Some(group);
+        } else if let Some(offset) = delivery.offset() {
+            // A call to subscribe that was repeated to a further leader names a position that is past.
+            delivery.redelivered = consumer.position > Some(offset);
+            consumer.position = consumer.position.max(Some(offset + count));
+        }
+        let group = consumer.group;
+        let settle = |outcome| Command::Settle { ids: first..first + count, epoch, outcome, group };
         if consumer.phase == Phase::Getter && !getting {
             // A get that was repeated after a failover had been heard the first time too.
             return shared.outbox.command(consumer.target, id, settle(Outcome::Undo));

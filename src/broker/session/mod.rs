@@ -3,6 +3,7 @@
 //! An operation that has a reply ends with [`Output::Completed`], at once or later. Until then the front end must
 //! hold back the session's further operations. An error that is returned directly stands in for that output.
 
+mod address;
 mod confirms;
 mod consume;
 mod credit;
@@ -35,6 +36,8 @@ use crate::topology::QueueDef;
 
 /// What a session waits for from shards.
 enum Awaited {
+    /// Not from a shard: the queue of an address is being made.
+    Creation(Box<address::Resumption>),
     Subscribe(u32, Option<Arc<QueueDef>>),
     Cancel(u32),
     Get(u32, Arc<QueueDef>),
@@ -177,6 +180,9 @@ impl Session<'_> {
     }
 
     pub(super) fn complete(&mut self, result: Result<Completion>) {
+        if let Some(Awaited::Creation(next)) = self.state.awaited.take_if(|it| matches!(it, Awaited::Creation(_))) {
+            return result.and_then(|_| self.resume(*next)).unwrap_or_else(|error| self.complete(Err(error)));
+        }
         if let Ok(Completion::Queue(name, _)) = &result {
             self.state.last_queue = Some(name.clone());
         }

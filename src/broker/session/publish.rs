@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::address::is_address;
 use super::{Mode, Router, Session, reply_to};
 use crate::auth::Role;
 use crate::broker::directives::{DELAY, Directives};
@@ -39,11 +40,16 @@ impl Session<'_> {
         let message = Message { properties: &encoded, ..message };
 
         let (Properties { persistent, priority, .. }, blind) = (properties, directives.blind);
-        let (mut class, mut delays) = (Class { persistent, priority, expiration, sender: Sender::Client, blind }, None);
+        let (mut class, mut detour) = (Class { persistent, priority, expiration, sender: Sender::Client, blind }, None);
         if let Some(delay @ 1..) = directives.delay {
             // It is routed when it is due. Until then it waits to expire from the queue of delayed messages.
-            (class.expiration, class.sender, delays) = (Some(delay), Sender::Delay, Some([self.delays()?]));
+            (class.expiration, class.sender, detour) = (Some(delay), Sender::Delay, Some([self.delays()?]));
             class.blind = false;
+        }
+        if is_address(message.exchange, message.routing_key)
+            && let Some(stream) = self.commit_target(message.routing_key, properties.headers)?
+        {
+            (class, detour) = (Class { sender: Sender::Committer, ..Class::default() }, Some([stream]));
         }
         let shared = &mut *self.shared;
         let router = match &mut shared.router {
@@ -51,7 +57,7 @@ impl Session<'_> {
             none => none.insert(Router::new(shared.outbox.broker.topology.current(), &shared.vhost)?),
         };
         let same_route = router.route(&shared.principal, &message, properties.headers, &directives.copies)?;
-        let targets: &[Target] = delays.as_ref().map_or(&router.route.targets, |delays| delays);
+        let targets: &[Target] = detour.as_ref().map_or(&router.route.targets, |detour| detour);
         match &mut self.state.mode {
             Mode::Transaction(transaction) => {
                 // The packer has not seen this route.

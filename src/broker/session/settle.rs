@@ -76,7 +76,8 @@ impl Session<'_> {
     pub(super) fn let_go(&mut self, Held { first, count, epoch, consumer: number, .. }: Held, outcome: Outcome) {
         let id = self.consumer_id(number);
         let Some(consumer) = self.state.consumers.get_mut(&number) else { return };
-        self.shared.outbox.command(consumer.target, id, Command::Settle { ids: first..first + count, epoch, outcome });
+        let settle = Command::Settle { ids: first..first + count, epoch, outcome, group: consumer.group };
+        self.shared.outbox.command(consumer.target, id, settle);
         consumer.held -= count;
         if consumer.is_limited() {
             self.state.shared_limit.used -= count;

@@ -55,7 +55,12 @@ impl Connection {
                         return Ok(false);
                     }
                     Method::BasicPublish { exchange, routing_key, mandatory, .. } => {
-                        self.publish(number, exchange, routing_key, mandatory, rest)
+                        match self.reach(number, &method, exchange, routing_key) {
+                            Ok(true) => return Ok(false),
+                            reached => {
+                                reached.and_then(|_| self.publish(number, exchange, routing_key, mandatory, rest))
+                            }
+                        }
                     }
                     Method::BasicAck { delivery_tag, multiple } => {
                         self.client.session(number).settle(delivery_tag, multiple, Outcome::Ack)
@@ -119,6 +124,17 @@ impl Connection {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Returns whether a publish has to wait for the queue of its address to be made.
+    #[inline]
+    fn reach(&mut self, number: u16, method: &Method<'_>, exchange: &[u8], key: &[u8]) -> Result<bool> {
+        let waits = key.first() == Some(&b'$') && self.client.session(number).reach(exchange, key)?;
+        if waits {
+            self.channels.entry(number).or_default().waiting =
+                Some(Waiting::Reply { method: method.id(), no_wait: true });
+        }
+        Ok(waits)
     }
 
     /// Returns whether the method has to wait for the end of the alarm.

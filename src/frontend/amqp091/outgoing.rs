@@ -7,7 +7,7 @@ use super::codec::{
 use super::connection::{Connection, Ending, Fault};
 use crate::broker::{Completion, Output};
 use crate::error::Result;
-use crate::message::{Chunk, Message};
+use crate::message::{Chunk, Message, Offsets};
 use crate::queue::Delivery;
 
 /// From this size on, a body is not worth copying.
@@ -66,13 +66,14 @@ impl Connection {
 
     fn deliver(&mut self, channel: u16, consumer: &str, first_tag: u64, delivery: &Delivery) {
         let (Delivery { chunk, indexes, redelivered, .. }, before) = (delivery, self.out.added());
+        let mut offsets = Offsets::from(delivery.offset());
         for (delivery_tag, message) in (first_tag..).zip(chunk.messages(indexes.clone())) {
             let (tag, Message { exchange, routing_key, .. }) = (consumer.as_bytes(), message);
             self.send(
                 channel,
                 Method::BasicDeliver { tag, delivery_tag, redelivered: *redelivered, exchange, routing_key },
             );
-            self.send_content(channel, &message, chunk);
+            self.send_content(channel, &offsets.add_to(message), chunk);
         }
         self.delivered_bytes += self.out.added() - before;
     }
@@ -131,16 +132,14 @@ impl Connection {
             ((60, 20), Completion::ConsumerTag(tag)) => Method::BasicConsumeOk { tag },
             (_, Completion::ConsumerTag(tag)) => Method::BasicCancelOk { tag },
             (_, Completion::Got(None)) => Method::BasicGetEmpty { reserved: "" },
-            (
-                _,
-                &Completion::Got(Some((delivery_tag, Delivery { ref chunk, ref indexes, redelivered, remaining, .. }))),
-            ) => {
+            (_, &Completion::Got(Some((delivery_tag, ref delivery)))) => {
+                let &Delivery { ref chunk, ref indexes, redelivered, remaining, .. } = delivery;
                 for message @ Message { exchange, routing_key, .. } in chunk.messages(indexes.clone()) {
                     self.send(
                         channel,
                         Method::BasicGetOk { delivery_tag, redelivered, exchange, routing_key, messages: remaining },
                     );
-                    self.send_content(channel, &message, chunk);
+                    self.send_content(channel, &Offsets::from(delivery.offset()).add_to(message), chunk);
                 }
                 return;
             }

@@ -146,9 +146,11 @@ async fn show_channel(caller: Caller, listing: Listing, Path(name): Path<String>
 pub fn describe_consumers(caller: &Caller, connections: &[ConnectionReport], census: &Census) -> Vec<Value> {
     let describe = |connection: &ConnectionReport, consumer: &ConsumerReport| {
         let (queue, peer) = (caller.topology.queues.get(&consumer.queue)?, connection.contact.origin.peer);
-        let (config, active) = (queue.config(), census.of(queue.target).and_then(|figures| figures.active));
-        let status = match config.single_active_consumer {
-            true if active == Some(consumer.id) => "single_active",
+        let config = queue.config();
+        let status = match consumer.single_active {
+            true if census.of(queue.target).is_some_and(|figures| figures.active.contains(&consumer.id)) => {
+                "single_active"
+            }
             true => "waiting",
             false => "up",
         };
@@ -172,9 +174,9 @@ pub fn describe_consumers(caller: &Caller, connections: &[ConnectionReport], cen
 
 async fn consumers_of(caller: &Caller, connections: &[ConnectionReport]) -> Vec<Value> {
     let consumers = connections.iter().flat_map(|connection| &connection.consumers);
-    let queues = consumers.filter_map(|consumer| caller.topology.queues.get(&consumer.queue));
-    let single: Vec<_> =
-        queues.filter(|queue| queue.config().single_active_consumer).map(|queue| queue.target).collect();
+    let single = consumers.filter(|consumer| consumer.single_active);
+    let single =
+        Vec::from_iter(single.filter_map(|consumer| Some(caller.topology.queues.get(&consumer.queue)?.target)));
     describe_consumers(caller, connections, &caller.broker.census_of_queues(single).await)
 }
 

@@ -1,9 +1,10 @@
-//! Beyond RabbitMQ: browsing and moving messages, and changing a queue's arguments.
+//! Beyond RabbitMQ: browsing and moving messages, the groups of streams, and changing a queue's arguments.
 
 use axum::body::Bytes;
 use axum::extract::{Path, Query};
+use axum::http::StatusCode;
 use axum::response::Response;
-use axum::routing::{get, patch, post};
+use axum::routing::{delete, get, patch, post};
 use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -19,7 +20,7 @@ use crate::broker::Cursor;
 use crate::definitions::Object;
 use crate::ids::{Name, QueueId};
 use crate::message::{BLIND_COPIES, Message, json};
-use crate::queue::{IdText, Parcel, State, parse_ids};
+use crate::queue::{IdText, Outline, Parcel, State, parse_ids};
 use crate::topology::{Command, ShardKind};
 
 const MAX_COUNT: u32 = 1000;
@@ -30,6 +31,8 @@ pub fn routes() -> Router<Started> {
         .route("/queues/{vhost}/{name}/redrive", post(|caller, path, body| relocate(caller, path, body, false)))
         .route("/queues/{vhost}/{name}/move", post(|caller, path, body| relocate(caller, path, body, true)))
         .route("/queues/{vhost}/{name}/arguments", patch(change_arguments))
+        .route("/queues/{vhost}/{name}/groups", get(list_groups))
+        .route("/queues/{vhost}/{name}/groups/{group}", delete(delete_group))
         .route("/delayed-messages/{vhost}", get(browse_delayed))
 }
 
@@ -132,7 +135,9 @@ async fn browse(caller: Caller, Path(path): Path<(Name, Name)>, asked: Asked) ->
     let found = caller.broker.browse(&[target.shard], queue, state, cursor, paging.count).await?;
     Ok(paging.respond(found, |Parcel { label, state: own, not_before, .. }, id, _, shown| {
         shown["id"] = IdText(id).to_string().into();
-        if state.is_some() {
+        if let Some(stamp) = label.stamp {
+            shown["stored_at"] = stamp.stored_at.into();
+        } else if state.is_some() {
             shown["redelivered"] = (label.redelivered && *own != State::Unacknowledged).into();
             (shown["delivery_count"], shown["expires_at"]) = (label.returns.into(), label.deadline.into());
             shown["due_at"] = (*own == State::BackingOff).then_some(*not_before).into();
@@ -204,6 +209,17 @@ async fn relocate(
     let mut answer = json!(moved);
     answer["cursor"] = next.map(|next| next.encode()).into();
     Ok(Json(answer))
+}
+
+async fn list_groups(caller: Caller, Path(path): Path<(Name, Name)>) -> Result<Json<Outline>> {
+    let stream = find(&caller, Right::Read, &path)?;
+    Ok(Json(caller.broker.outline(&stream).await?))
+}
+
+async fn delete_group(caller: Caller, Path((vhost, name, group)): Path<(Name, Name, Name)>) -> Result<StatusCode> {
+    let stream = find(&caller, Right::Configure, &(vhost, name))?;
+    caller.broker.delete_group(&stream, &group).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 async fn change_arguments(caller: Caller, Path(path): Path<(Name, Name)>, body: Bytes) -> Result<Json<Value>> {

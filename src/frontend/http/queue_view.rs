@@ -51,7 +51,8 @@ struct Counts {
 }
 
 impl From<Figures> for Counts {
-    fn from(figures @ Figures { status, passed, .. }: Figures) -> Self {
+    fn from(figures: Figures) -> Self {
+        let Figures { status, passed, .. } = figures;
         let is_used = passed.iter().any(|reading| reading.total > 0);
         Self {
             backlog: Backlog::of(&figures).describe(),
@@ -97,7 +98,7 @@ pub fn view<'a>(caller: &'a Caller, queue: &'a QueueDef, figures: Option<Option<
         name: &queue.name,
         vhost: &queue.vhost,
         r#type: config.kind.name(),
-        state: if figures.map_or(leader.is_some(), |figures| figures.is_some()) { "running" } else { "down" },
+        state: if figures.as_ref().map_or(leader.is_some(), |figures| figures.is_some()) { "running" } else { "down" },
         node: leader,
         leader,
         online: members.clone().filter(|node| node.stay.is_some()).map(|node| &node.name).collect(),

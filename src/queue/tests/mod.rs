@@ -1,7 +1,9 @@
 //! Random operations, arguments, disk timing and crashes, against a simple model.
 
+mod filters;
 mod model;
 mod rig;
+mod streams;
 mod trial;
 
 use std::cmp::Reverse;
@@ -97,7 +99,10 @@ impl Trial {
         let prefetch = *[0, 1, 1, 3, 10, 30].choose(&mut self.random).unwrap();
         let (priority, asks) = (self.random.random_range(0..2), self.random.random_bool(0.2));
         let subscription = Subscription { prefetch, priority, asks, ..Subscription::default() };
-        assert_eq!(self.rig.queue.subscribe(consumer(number), subscription, &self.rig.context), Ok(false));
+        assert_eq!(
+            self.rig.queue.subscribe(consumer(number), subscription, &Terms::default(), &mut self.rig.context),
+            Ok(false)
+        );
         self.rig.queue.open(consumer(number), subscription);
         let prefetch = if prefetch == 0 { u32::MAX.into() } else { prefetch.into() };
         self.model.consumers.insert(number, Consumer { prefetch, priority, asks });
@@ -172,7 +177,7 @@ impl Trial {
 fn credit_bounds_deliveries_and_a_drain_voids_the_rest() {
     let (mut rig, id) = (Rig::new(Config::default(), false), consumer(1));
     let subscription = Subscription { credited: true, ..Subscription::default() };
-    rig.queue.subscribe(id, subscription, &rig.context).unwrap();
+    rig.queue.subscribe(id, subscription, &Terms::default(), &mut rig.context).unwrap();
     rig.queue.open(id, subscription);
     // Returns the number of messages delivered, and the drain that has ended.
     let mut turn = |published: usize, credit: Option<(u64, Option<u32>)>| {

@@ -17,6 +17,7 @@ pub struct Shelf {
     deadlines: BTreeSet<Deadline>,
     chunks: BTreeMap<ChunkId, Chunk>,
     seen: BTreeMap<u64, Vec<Seen>>,
+    groups: BTreeMap<GroupNumber, bytes::Bytes>,
     record: Option<bytes::Bytes>,
 }
 
@@ -54,6 +55,10 @@ impl Disk for MemoryDisk {
     fn seen(&self, _: QueueId, block: u64) -> Vec<Seen> {
         self.0.lock()[0].seen[&block].clone()
     }
+
+    fn groups(&self, _: QueueId) -> Vec<(GroupNumber, GroupRecord)> {
+        self.0.lock()[0].groups.iter().map(|(number, bytes)| (*number, record::decode(bytes))).collect()
+    }
 }
 
 fn apply(shelves: &mut Shelves, change: Change<'_>) {
@@ -74,6 +79,8 @@ fn apply(shelves: &mut Shelves, change: Change<'_>) {
         Change::DeleteQueue => shelves[0].record = None,
         Change::PutSeen(block, keys) => _ = shelves[0].seen.insert(block, keys.to_vec()),
         Change::DeleteSeen(block) => assert!(shelves[0].seen.remove(&block).is_some()),
+        Change::Group(number, Some(group)) => _ = shelves[0].groups.insert(number, record::encode(group)),
+        Change::Group(number, None) => _ = shelves[0].groups.remove(&number),
     }
 }
 
@@ -97,11 +104,12 @@ impl Rig {
     }
 
     fn on(disk: MemoryDisk, config: Config, has_journal: bool, load: u64, entry: usize) -> Self {
-        let queue = match &disk.0.lock()[0].record {
-            Some(bytes) => Queue::load(QueueId(1), config, record::decode(bytes)),
+        let (context, in_flight) = (Context::new(Box::new(disk.clone()), has_journal, load), VecDeque::new());
+        let stored = disk.0.lock()[0].record.clone();
+        let queue = match stored {
+            Some(bytes) => Queue::load(QueueId(1), Some(config), record::decode(&bytes), &context),
             None => Queue::new(QueueId(1), config),
         };
-        let (context, in_flight) = (Context::new(Box::new(disk.clone()), has_journal, load), VecDeque::new());
         let [written, committed, readable, stored] = [entry; 4];
         Self { queue, context, disk, written, committed, readable, stored, in_flight, loads: Vec::new() }
     }

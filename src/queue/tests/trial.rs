@@ -138,7 +138,8 @@ impl Trial {
             }
             Effect::Notify(to, Notice::Offer(_)) => self.offers.push(to),
             Effect::Notify(to, Notice::Cancelled) => assert!(!self.model.consumers.contains_key(&to.number)),
-            Effect::Notify(_, Notice::Drained(_) | Notice::Spent(_) | Notice::Watch) | Effect::TimedOut { .. } => {}
+            Effect::Notify(_, Notice::Drained(_) | Notice::Spent(_) | Notice::Position(_) | Notice::Watch)
+            | Effect::TimedOut { .. } => {}
             Effect::Forward(letters) => self.dead.extend(letters.chunk.all().map(|letter| {
                 let reason = letter.read_properties().headers.get("x-last-death-reason").unwrap();
                 (key_of(letter.body).1, reason.to_string())

@@ -3,7 +3,7 @@
 use crate::message::{Field, Table, TableBuilder};
 use crate::queue::{Config, QueueType};
 
-/// What holds when a policy and an argument both give a value.
+/// What holds when a policy and an argument both give a value. On a stream the policy always does, as in RabbitMQ.
 #[derive(Clone, Copy, PartialEq)]
 enum Winner {
     Lower,
@@ -19,43 +19,49 @@ struct Key {
     noun: &'static str,
     winner: Winner,
     for_operators: bool,
-    /// The only type of queue to which RabbitMQ applies a policy that has this key.
-    only: Option<QueueType>,
+    /// The types of queue to which RabbitMQ applies a policy that has this key.
+    types: &'static [QueueType],
 }
 
-const KEYS: [Key; 20] = {
-    use QueueType::{Classic, Quorum};
+const KEYS: [Key; 24] = {
+    use QueueType::{Classic, Quorum, Stream};
     use Winner::*;
+    const QUEUES: &[QueueType] = &[Classic, Quorum];
+    const ALL: &[QueueType] = &[Classic, Quorum, Stream];
     const fn key(
         name: &'static str,
         noun: &'static str,
         winner: Winner,
         for_operators: bool,
-        only: Option<QueueType>,
+        types: &'static [QueueType],
     ) -> Key {
-        Key { name, noun, winner, for_operators, only }
+        Key { name, noun, winner, for_operators, types }
     }
     [
-        key(ALTERNATE_EXCHANGE, "alternate exchange name", Argument, false, None),
-        key("consumer-timeout", "consumer timeout", Lower, false, None),
-        key("dead-letter-exchange", "dead letter exchange name", Argument, false, None),
-        key("dead-letter-routing-key", "dead letter routing key", Argument, false, None),
-        key("dead-letter-strategy", "dead letter strategy", Argument, false, Some(Quorum)),
-        key("delayed-retry-max", "maximum retry delay", Lower, false, Some(Quorum)),
-        key("delayed-retry-min", "minimum retry delay", Lower, false, Some(Quorum)),
-        key("delayed-retry-type", "delayed retry type", Policy, false, Some(Quorum)),
-        key("delivery-limit", "delivery limit", Lower, true, Some(Quorum)),
-        key("expires", "queue expiry", Lower, true, None),
-        key("max-in-memory-bytes", "maximum memory in bytes", Lower, true, Some(Quorum)),
-        key("max-in-memory-length", "maximum length in memory", Lower, true, Some(Quorum)),
-        key("max-length", "maximum length", Lower, true, None),
-        key("max-length-bytes", "maximum length in bytes", Lower, true, None),
-        key("message-ttl", "message TTL", Lower, true, None),
-        key("overflow", "overflow value", PolicyIfQuorum, true, None),
-        key("queue-leader-locator", "queue leader locator value", Policy, false, None),
-        key("queue-master-locator", "queue master locator value", Policy, false, Some(Classic)),
-        key("queue-mode", "queue-mode value", Argument, false, Some(Classic)),
-        key("queue-version", "queue-version value", Argument, true, None),
+        key(ALTERNATE_EXCHANGE, "alternate exchange name", Argument, false, ALL),
+        key("consumer-timeout", "consumer timeout", Lower, false, ALL),
+        key("dead-letter-exchange", "dead letter exchange name", Argument, false, QUEUES),
+        key("dead-letter-routing-key", "dead letter routing key", Argument, false, QUEUES),
+        key("dead-letter-strategy", "dead letter strategy", Argument, false, &[Quorum]),
+        key("delayed-retry-max", "maximum retry delay", Lower, false, &[Quorum]),
+        key("delayed-retry-min", "minimum retry delay", Lower, false, &[Quorum]),
+        key("delayed-retry-type", "delayed retry type", Policy, false, &[Quorum]),
+        key("delivery-limit", "delivery limit", Lower, true, &[Quorum]),
+        key("expires", "queue expiry", Lower, true, QUEUES),
+        key("initial-cluster-size", "cluster size", Policy, false, &[Stream]),
+        key("max-age", "max age", Policy, false, &[Stream]),
+        key("max-in-memory-bytes", "maximum memory in bytes", Lower, true, &[Quorum]),
+        key("max-in-memory-length", "maximum length in memory", Lower, true, &[Quorum]),
+        key("max-length", "maximum length", Lower, true, QUEUES),
+        key("max-length-bytes", "maximum length in bytes", Lower, true, ALL),
+        key("message-ttl", "message TTL", Lower, true, QUEUES),
+        key("overflow", "overflow value", PolicyIfQuorum, true, QUEUES),
+        key("queue-leader-locator", "queue leader locator value", Policy, false, ALL),
+        key("queue-master-locator", "queue master locator value", Policy, false, &[Classic]),
+        key("queue-mode", "queue-mode value", Argument, false, &[Classic]),
+        key("queue-version", "queue-version value", Argument, true, ALL),
+        key("stream-filter-size-bytes", "filter size", Policy, false, ALL),
+        key("stream-max-segment-size-bytes", "segment size", Policy, false, &[Stream]),
     ]
 };
 
@@ -101,7 +107,12 @@ pub fn check(definition: &Table, operator: bool) -> Result<(), String> {
 }
 
 pub fn suits(definition: &Table, kind: QueueType) -> bool {
-    KEYS.iter().all(|key| key.only.is_none_or(|only| only == kind || definition.get(key.name).is_none()))
+    KEYS.iter().all(|key| key.types.contains(&kind) || definition.get(key.name).is_none())
+}
+
+/// Whether a queue that is not a stream can do all that the definition asks.
+pub fn suits_queues(definition: &Table) -> bool {
+    KEYS.iter().all(|key| key.types != [QueueType::Stream] || definition.get(key.name).is_none())
 }
 
 /// The lower of two limits holds, and otherwise the operator's value.
@@ -117,8 +128,10 @@ pub fn combine(policy: Option<&Table>, operator: Option<&Table>) -> Table {
 pub fn merge(arguments: &Table, definition: &Table, kind: QueueType) -> Table {
     let overrides = KEYS.iter().filter_map(|key| {
         let (name, policy) = (key.argument(), Some(definition.get(key.name)?));
-        let policy_wins =
-            key.winner == Winner::Policy || (key.winner, kind) == (Winner::PolicyIfQuorum, QueueType::Quorum);
+        let policy_wins = matches!(
+            (key.winner, kind),
+            (Winner::Policy, _) | (Winner::PolicyIfQuorum, QueueType::Quorum) | (_, QueueType::Stream)
+        );
         let argument = arguments.get(&name).filter(|_| !policy_wins);
         Some((name, key.choose(argument, policy)?))
     });

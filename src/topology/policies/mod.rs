@@ -95,10 +95,12 @@ impl Policy {
     fn matches(&self, subject: Subject, name: &str) -> bool {
         let applies = match (self.apply_to, subject) {
             (ApplyTo::All | ApplyTo::Exchanges, Subject::Exchange) => true,
-            // A broad policy skips the queues that it skips in RabbitMQ. One that names their type is obeyed.
+            // A broad policy skips the queues that it skips in RabbitMQ. One that names their type is obeyed,
+            // if they can.
             (ApplyTo::All | ApplyTo::Queues, Subject::Queue(kind)) => definition::suits(&self.definition, kind),
-            (ApplyTo::ClassicQueues, Subject::Queue(kind)) => kind == QueueType::Classic,
-            (ApplyTo::QuorumQueues, Subject::Queue(kind)) => kind == QueueType::Quorum,
+            (ApplyTo::ClassicQueues, Subject::Queue(QueueType::Classic))
+            | (ApplyTo::QuorumQueues, Subject::Queue(QueueType::Quorum)) => definition::suits_queues(&self.definition),
+            (ApplyTo::Streams, Subject::Queue(kind @ QueueType::Stream)) => definition::suits(&self.definition, kind),
             _ => false,
         };
         applies && self.pattern.matches(name)

@@ -7,11 +7,14 @@ mod headers;
 mod tests;
 mod topic;
 
+use std::sync::Arc;
+
 use foldhash::HashSet;
 
 pub use exchange::Exchange;
 
-use super::{Destination, Target, Vhost};
+use super::{Destination, QueueDef, Target, Vhost};
+use crate::address::Address;
 use crate::message::TableRef;
 
 /// What routing may read of a message.
@@ -52,12 +55,17 @@ impl Route {
 }
 
 impl Vhost {
+    /// The queue that a `$queue/` address puts messages in, unless a queue has that very name.
+    fn addressed(&self, key: &str) -> Option<&Arc<QueueDef>> {
+        self.queues.get(Address::parse(key)?.ok().filter(|address| address.verb.is_none())?.queue)
+    }
+
     /// Visits each exchange once at most, so cycles of bindings and of alternate exchanges end.
     pub fn route(&self, exchange: &Exchange, message: &Envelope<'_>, route: &mut Route) {
         route.targets.clear();
         route.decided_by = exchange.decided_by();
         if exchange.def.name.is_empty() {
-            let queues = message.keys.iter().filter_map(|key| self.queues.get(*key));
+            let queues = message.keys.iter().filter_map(|key| self.queues.get(*key).or_else(|| self.addressed(key)));
             route.targets.extend(queues.map(|queue| queue.target));
         } else {
             let (mut next, mut waiting, mut seen) = (Some(exchange), Vec::new(), HashSet::default());

@@ -10,3 +10,4 @@ mod haproxy;
 mod management;
 mod scaling;
 mod serving;
+mod streams;

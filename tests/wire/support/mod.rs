@@ -10,6 +10,7 @@ mod endpoint;
 mod load;
 mod methods;
 mod node;
+mod streams;
 mod tables;
 mod wire;
 mod wire_steps;
@@ -28,6 +29,7 @@ pub use leveret::frontend::amqp091::codec::Method::{self, *};
 pub use load::*;
 pub use methods::*;
 pub use node::*;
+pub use streams::*;
 pub use tables::*;
 pub use wire::*;
 
