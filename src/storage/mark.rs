@@ -2,7 +2,7 @@
 //!
 //! To RocksDB a log or a manifest that has lost its end looks like one that a crash cut short. A node that went on
 //! from there would have forgotten votes and confirmed messages. The mark is written after the fsync that it speaks
-//! of, so it needs none of its own: it can only be too low.
+//! of, so it needs none of its own: it can only be too low, and only after a power cut.
 
 use std::fs::{self, File};
 use std::io;
@@ -16,7 +16,7 @@ use rocksdb::DB;
 use super::Damage;
 
 const FILE: &str = "synced";
-const WRITE_EVERY: Duration = Duration::from_millis(100);
+const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Synced {
@@ -97,20 +97,24 @@ impl Mark {
     }
 
     pub fn catch_up(&mut self) -> io::Result<()> {
-        self.look_at_manifest().map(|()| self.write(true))
+        self.look_at_manifest().map(|()| self.write())
     }
 
+    /// Must come before anybody hears that the writes are synced, or their loss could go unnoticed.
     pub fn synced(&mut self, sequence: u64) {
         self.synced.sequence = sequence;
+        self.write();
     }
 
-    /// Does nothing if it did something a moment ago, unless the writer is `idle`.
-    pub fn write(&mut self, idle: bool) {
-        let due = self.looked_at.elapsed() > WRITE_EVERY;
-        if due {
-            _ = self.look_at_manifest();
+    /// Does nothing if it did something a moment ago.
+    pub fn follow_manifest(&mut self) {
+        if self.looked_at.elapsed() > LOOK_EVERY {
+            _ = self.catch_up();
         }
-        if (idle || due) && self.synced != self.written {
+    }
+
+    fn write(&mut self) {
+        if self.synced != self.written {
             let Synced { sequence, manifest: (number, length) } = self.synced;
             let words = [sequence, number, length, !sequence, !number, !length];
             _ = self.file.write_all_at(words.map(u64::to_le_bytes).as_flattened(), 0);

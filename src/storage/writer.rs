@@ -96,6 +96,8 @@ impl Writer {
         let [plain, mut synced, mut unlogged] = [(); 3].map(|()| WriteOptions::default());
         synced.set_sync(true);
         unlogged.disable_wal(true);
+        // That of the last write to the log. Scratch writes take numbers too, and leave no trace of them.
+        let mut sequence = db.latest_sequence_number();
         loop {
             let Waiting { jobs, urgency, .. } = self.take();
             let ops = || jobs.iter().flat_map(|(ops, _)| ops);
@@ -126,9 +128,7 @@ impl Writer {
                 true if sync => db.flush_wal(true),
                 true => Ok(()),
                 false => db.write_opt(logged, if sync { &synced } else { &plain }).map(|()| {
-                    if sync {
-                        mark.synced(db.latest_sequence_number());
-                    }
+                    sequence = db.latest_sequence_number();
                 }),
             };
             SYNCS.add(began.elapsed().as_micros() as u64, sync.into());
@@ -136,8 +136,11 @@ impl Writer {
                 outcome = outcome.and_then(|()| db.write_opt(scratch, &unlogged));
             }
             outcome.unwrap_or_else(|error| damage::fail("write", error));
+            if sync {
+                mark.synced(sequence);
+            }
             jobs.into_iter().filter_map(|(_, done)| done).for_each(|done| done());
-            mark.write(matches!(urgency, Urgency::Lazy | Urgency::Last));
+            mark.follow_manifest();
             watchdog.end();
             if urgency == Urgency::Last {
                 return;

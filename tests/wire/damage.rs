@@ -23,14 +23,8 @@ fn stocked(in_tables: bool) -> Node {
     if in_tables {
         node.restart(Node::stop);
     }
-    kill_when_marked(&mut node);
-    node
-}
-
-/// A clean stop would empty the log. The mark of what is synced follows a write, and so precedes the next one.
-fn kill_when_marked(node: &mut Node) {
-    node.wire().call(declare(&rand::random::<u64>().to_string()).durable());
     node.kill();
+    node
 }
 
 #[track_caller]
@@ -69,7 +63,7 @@ fn a_repair_reads_on_past_a_damaged_length_that_rocksdb_took_for_the_end_of_the_
     let mut node = stocked(true);
     node.restart(|_| {});
     node.wire().store("q", &[body(10)]);
-    kill_when_marked(&mut node);
+    node.kill();
     change(&node.files(".log").pop().unwrap(), |log| log[5] = 0x7F);
     refuses_to_start(&mut node, "has lost writes that had been synced");
     repair(&node.data_dir(), &[]);
@@ -85,6 +79,15 @@ fn a_repair_of_a_log_without_its_end_says_that_it_cannot_count_the_loss() {
     refuses_to_start(&mut node, "has lost writes that had been synced");
     assert!(repair(&node.data_dir(), &[]).contains("The newest writes are gone"));
     holds(&mut node, 0..5);
+}
+
+#[test]
+fn the_loss_of_a_write_that_was_confirmed_a_moment_ago_is_noticed() {
+    let mut node = stocked(false);
+    change(&node.files(".log").pop().unwrap(), |log| {
+        log.truncate(log.windows(11).position(|window| window == b"<message 9>").unwrap());
+    });
+    refuses_to_start(&mut node, "has lost writes that had been synced");
 }
 
 #[test]
