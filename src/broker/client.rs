@@ -303,9 +303,9 @@ impl Client {
         self.shared.outputs.shrink_to(4);
     }
 
-    /// Says that the socket has taken every delivery so far.
-    pub fn sent(&mut self) {
-        for (target, consumer, bytes) in self.shared.unsent.drain(..) {
+    /// Says that the socket has taken every delivery so far of these sessions.
+    pub fn sent(&mut self, whose: impl Fn(SessionId) -> bool) {
+        for (target, consumer, bytes) in self.shared.unsent.extract_if(.., |each| whose(each.1.session)) {
             self.shared.outbox.flow(target, consumer, Flow::Sent(bytes));
         }
     }

@@ -41,6 +41,18 @@ pub enum Credentials<'a> {
     Anonymous,
 }
 
+impl<'a> Credentials<'a> {
+    /// Reads the response to a standard SASL mechanism.
+    pub fn of_sasl(mechanism: &str, response: &'a [u8]) -> Option<Self> {
+        match (mechanism, &response.splitn(3, |byte| *byte == 0).collect::<Vec<_>>()[..]) {
+            ("PLAIN", [_, user, password]) => Some(Self::Password(str::from_utf8(user).ok()?, password)),
+            ("ANONYMOUS", _) => Some(Self::Anonymous),
+            ("EXTERNAL", _) => Some(Self::Certificate),
+            _ => None,
+        }
+    }
+}
+
 impl Broker {
     /// A client learns only that it was refused. The audit line says why.
     pub async fn log_in(&self, protocol: &str, credentials: Credentials<'_>, origin: &Origin) -> Option<Principal> {

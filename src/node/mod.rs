@@ -25,7 +25,7 @@ use crate::broker::{Broker, Budget};
 use crate::cluster::Cluster;
 use crate::definitions;
 use crate::frontend::transport::{Port, Ports, Transport};
-use crate::frontend::{amqp091, http};
+use crate::frontend::{self, http};
 use crate::ids::Name;
 use crate::settings::Settings;
 use crate::storage::{Directory, Storage, start_over};
@@ -177,7 +177,7 @@ impl Node {
             }
 
             let shared = broker.clone();
-            let listener = amqp.serve(sockets, move |arrival| amqp091::converse(arrival, shared.clone()))?;
+            let listener = amqp.serve(sockets, move |arrival| frontend::amqp::converse(arrival, shared.clone()))?;
             let describe =
                 |(name, port): (&str, u16)| format!("{name} on {}", SocketAddr::new(self.settings.bind, port));
             let listeners: Vec<_> = self.settings.listeners().map(describe).collect();

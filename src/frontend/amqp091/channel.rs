@@ -5,6 +5,7 @@ use super::connection::{Connection, Fault, decode};
 use super::content::Content;
 use crate::broker::{Alarm, Consume, Flags};
 use crate::error::{Result, refusal, refuse};
+use crate::frontend::line::Protocol;
 use crate::queue::Outcome;
 
 /// Why a channel takes no frames for now.
@@ -51,7 +52,7 @@ impl Connection {
                 let method = decode(frame.payload)?;
                 let outcome = match method {
                     Method::BasicPublish { immediate: true, .. } => Err(refusal!(NotImplemented, "immediate=true")),
-                    _ if self.client.broker().alarm().is_some_and(|alarm| self.block(number, &method, alarm)) => {
+                    _ if self.line.client.broker().alarm().is_some_and(|alarm| self.block(number, &method, alarm)) => {
                         return Ok(false);
                     }
                     Method::BasicPublish { exchange, routing_key, mandatory, .. } => {
@@ -63,7 +64,7 @@ impl Connection {
                         }
                     }
                     Method::BasicAck { delivery_tag, multiple } => {
-                        self.client.session(number).settle(delivery_tag, multiple, Outcome::Ack)
+                        self.line.client.session(number).settle(delivery_tag, multiple, Outcome::Ack)
                     }
                     _ => self.operate(number, method),
                 };
@@ -93,9 +94,9 @@ impl Connection {
         let channel = self.channels.entry(number).or_default();
         channel.waiting = Some(then);
         if let Some(content) = channel.content.take() {
-            self.uploads.finish(&content);
+            self.line.uploads.finish(content.size());
         }
-        self.client.session(number).close();
+        self.line.client.session(number).close();
     }
 
     fn open_channel(&mut self, number: u16, method: Method<'_>) -> Result<(), Fault> {
@@ -109,7 +110,7 @@ impl Connection {
         }
         let waiting = Some(Waiting::Reply { method: method.id(), no_wait: false });
         self.channels.insert(number, Channel { waiting, ..Channel::default() });
-        self.client.session(number).open();
+        self.line.client.session(number).open();
         self.carry_out();
         Ok(())
     }
@@ -129,7 +130,7 @@ impl Connection {
     /// Returns whether a publish has to wait for the queue of its address to be made.
     #[inline]
     fn reach(&mut self, number: u16, method: &Method<'_>, exchange: &[u8], key: &[u8]) -> Result<bool> {
-        let waits = key.first() == Some(&b'$') && self.client.session(number).reach(exchange, key)?;
+        let waits = key.first() == Some(&b'$') && self.line.client.session(number).reach(exchange, key)?;
         if waits {
             self.channels.entry(number).or_default().waiting =
                 Some(Waiting::Reply { method: method.id(), no_wait: true });
@@ -163,7 +164,7 @@ impl Connection {
     }
 
     fn operate(&mut self, number: u16, method: Method<'_>) -> Result<()> {
-        let (literal_qos, mut session) = (self.terms.literal_qos, self.client.session(number));
+        let (literal_qos, mut session) = (self.terms.literal_qos, self.line.client.session(number));
         let refusal = |requeue, outcome| if requeue { outcome } else { Outcome::Reject };
         let (no_wait, begun) = match method {
             Method::BasicReject { delivery_tag, requeue } => {

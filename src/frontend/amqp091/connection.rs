@@ -1,22 +1,15 @@
 //! An open connection: it splits the input into frames, keeps each channel's in order, and winds down.
 
-use bytes::{Buf, BytesMut};
+use std::time::Duration;
+
 use foldhash::HashMap;
 
 use super::channel::{Channel, Waiting};
 use super::codec::{BODY, FRAME_OVERHEAD, Frame, HEADER, HEARTBEAT, METHOD, Method, put_method};
-use super::content::Uploads;
-use crate::broker::{Client, Event, Traffic};
-use crate::error::{Error, refusal};
-use crate::frontend::output::OutputBuffer;
+use crate::broker::Client;
+use crate::error::{Code, Error, refusal};
+use crate::frontend::line::{Ending, Line, Protocol, Pulse};
 use crate::message::{Malformed, Reader};
-
-/// The frames that may wait behind channels' operations, before the connection stops reading.
-const MAX_HELD_BYTES: usize = 1 << 20;
-/// The replies that may wait for a client that does not read them. Deliveries have their own bound.
-const MAX_REPLY_BYTES: usize = 4 << 20;
-/// Each new consumer brings a window of its own, so the sum has a bound too.
-const MAX_OUTPUT_BYTES: usize = 64 << 20;
 
 /// What the handshake agreed.
 #[derive(Debug, Clone, Copy)]
@@ -57,204 +50,99 @@ impl Fault {
     }
 }
 
-#[derive(Debug)]
-pub enum Ending {
-    /// The client sent `connection.close`. What it sent before that still takes effect.
-    Asked,
-    /// The socket closed. What had arrived still takes effect.
-    Gone,
-    Failed(Box<Fault>),
-}
-
 pub struct Connection {
-    pub client: Client,
+    pub line: Line<Fault>,
     pub terms: Terms,
     pub channels: HashMap<u16, Channel>,
-    pub out: OutputBuffer,
-    pub uploads: Uploads,
-    pub ending: Option<Ending>,
     /// The client has been sent `connection.blocked`.
     pub blocked: bool,
-    /// The part of `out` that deliveries added.
-    pub delivered_bytes: usize,
-    /// The start of a frame.
-    partial: Vec<u8>,
-    /// Frames for channels that are waiting. Other channels go on meanwhile.
-    held: HashMap<u16, BytesMut>,
-    held_bytes: usize,
-    /// Channels that have stopped waiting, and may have frames held.
-    pub woken: Vec<u16>,
 }
 
-impl Connection {
-    pub fn new(client: Client, terms: Terms) -> Self {
-        Self {
-            client,
-            terms,
-            channels: HashMap::default(),
-            out: OutputBuffer::default(),
-            uploads: Uploads::default(),
-            ending: None,
-            blocked: false,
-            delivered_bytes: 0,
-            partial: Vec::new(),
-            held: HashMap::default(),
-            held_bytes: 0,
-            woken: Vec::new(),
+impl Protocol for Connection {
+    type Fault = Fault;
+
+    #[inline]
+    fn line(&mut self) -> &mut Line<Fault> {
+        &mut self.line
+    }
+
+    fn frame_length(start: &[u8]) -> usize {
+        Frame::length(start)
+    }
+
+    fn frames<'a>(&mut self, mut input: &'a [u8]) -> Result<&'a [u8], Fault> {
+        while let (start, None) = (input, &self.line.ending)
+            && let Some(frame) = Frame::split(&mut input, self.terms.frame_max)?
+        {
+            if frame.channel == 0 || !matches!(frame.kind, METHOD | HEADER | BODY) {
+                self.control(frame)?;
+            } else if self.line.holds(frame.channel) || !self.channel_frame(frame, &mut input)? {
+                self.line.hold(frame.channel, &start[..frame.payload.len() + FRAME_OVERHEAD]);
+            }
         }
+        Ok(if self.line.ending.is_none() { input } else { &[] })
+    }
+
+    fn resume(&mut self, held: &mut &[u8]) -> Result<bool, Fault> {
+        let mut rest = *held;
+        let Some(frame) = Frame::split(&mut rest, self.terms.frame_max)? else { return Ok(false) };
+        let handled = self.channel_frame(frame, &mut rest)?;
+        *held = if handled { rest } else { held };
+        Ok(handled)
     }
 
     #[inline]
-    pub fn send(&mut self, channel: u16, method: Method<'_>) {
-        put_method(self.out.tail(), channel, &method);
-    }
-
-    /// The client has left too many replies unread.
-    pub fn is_congested(&self) -> bool {
-        self.out.added().saturating_sub(self.delivered_bytes) > MAX_REPLY_BYTES || self.out.added() > MAX_OUTPUT_BYTES
-    }
-
-    /// The broker is not ready for more from this client.
-    pub fn is_throttled(&self) -> bool {
-        self.ending.is_none()
-            && (self.held_bytes > MAX_HELD_BYTES || !self.client.has_credit() || self.uploads.is_waiting())
-    }
-
-    pub fn is_finished(&self) -> bool {
-        self.ending.is_some() && self.channels.is_empty() && self.held.is_empty()
-    }
-
-    pub fn end(&mut self, ending: Ending) {
-        if !matches!(self.ending, Some(Ending::Failed(_))) {
-            self.ending = Some(ending);
+    fn carry_out(&mut self) {
+        while let Some(output) = self.line.client.next_output() {
+            self.output(output);
         }
     }
 
-    pub fn fail(&mut self, fault: Fault) {
-        self.end(Ending::Failed(fault.into()));
-    }
-
-    /// Takes what one read of the socket brought.
-    pub fn read(&mut self, mut input: &[u8]) {
-        if self.ending.is_some() {
-            return;
-        }
-        self.client.count(Traffic::Received, input.len());
-        self.client.broker().check_lease();
-        if input.len() > 4096 {
-            self.client.expect(input.len());
-        }
-        let mut read = || {
-            while !self.partial.is_empty() && !input.is_empty() {
-                let missing = Frame::length(&self.partial) - self.partial.len();
-                let mut partial = std::mem::take(&mut self.partial);
-                partial.extend_from_slice(input.split_off(..missing.min(input.len())).unwrap_or_default());
-                if !self.frames(&partial)?.is_empty() {
-                    self.partial = partial;
-                }
-            }
-            let rest = self.frames(input)?;
-            if !rest.is_empty() {
-                self.partial.reserve_exact(Frame::length(rest).min(128 << 10));
-                self.partial.extend_from_slice(rest);
-            }
-            Ok(())
-        };
-        if let Err(fault) = read() {
-            self.fail(fault);
-        }
-        self.end_turn();
-    }
-
-    pub fn receive(&mut self, events: Vec<Event>) {
-        for event in events {
-            self.client.receive(event);
-            self.carry_out();
-        }
-        self.end_turn();
-    }
-
-    /// The socket has taken everything.
-    pub fn drained(&mut self) {
-        self.delivered_bytes = 0;
-        self.client.sent();
-        self.end_turn();
-    }
-
-    pub fn end_turn(&mut self) {
-        while !self.is_congested()
-            && let Some(channel) = self.woken.pop()
-        {
-            if let Err(fault) = self.resume(channel) {
-                self.fail(fault);
-            }
-        }
-        if self.ending.is_some() {
-            self.wind_down();
-        }
-        self.client.flush();
-    }
-
-    /// Closes each channel that has nothing left to do.
     fn wind_down(&mut self) {
-        let (failed, asked) =
-            (matches!(self.ending, Some(Ending::Failed(_))), matches!(self.ending, Some(Ending::Asked)));
-        if failed {
-            self.held.clear();
-        }
+        let asked = matches!(self.line.ending, Some(Ending::Asked));
         for number in self.channels.keys().copied().collect::<Vec<_>>() {
             let channel = self.channels.get_mut(&number).expect("listed just now");
             // Nobody is left to wait for the end of an alarm.
             if !asked && channel.waiting.take_if(|waiting| matches!(waiting, Waiting::Alarm)).is_some() {
-                self.held.remove(&number);
+                self.line.drop_held(number);
             }
-            if channel.waiting.is_none() && !self.held.contains_key(&number) {
+            if channel.waiting.is_none() && !self.line.holds(number) {
                 self.close_channel(number, Waiting::Abandoned);
             }
         }
     }
 
-    /// Handles every whole frame, and returns what is left.
-    fn frames<'a>(&mut self, mut input: &'a [u8]) -> Result<&'a [u8], Fault> {
-        while self.ending.is_none()
-            && let Some(frame) = Frame::split(&mut input, self.terms.frame_max)?
-        {
-            if frame.channel == 0 || !matches!(frame.kind, METHOD | HEADER | BODY) {
-                self.control(frame)?;
-            } else if !self.held.is_empty() && self.held.contains_key(&frame.channel)
-                || !self.channel_frame(frame, &mut input)?
-            {
-                self.hold(frame);
-            }
-        }
-        Ok(if self.ending.is_none() { input } else { &[] })
+    fn has_sessions(&self) -> bool {
+        !self.channels.is_empty()
     }
 
-    fn hold(&mut self, frame: Frame<'_>) {
-        self.held_bytes += frame.payload.len() + FRAME_OVERHEAD;
-        frame.write(self.held.entry(frame.channel).or_default());
+    fn heartbeat(&mut self) {
+        Frame { kind: HEARTBEAT, channel: 0, payload: &[] }.write(self.line.out.tail());
     }
 
-    fn resume(&mut self, channel: u16) -> Result<(), Fault> {
-        let Some(mut held) = self.held.remove(&channel).filter(|_| !matches!(self.ending, Some(Ending::Failed(_))))
-        else {
-            return Ok(());
-        };
-        let mut rest = &held[..];
-        while let (mut after, false) = (rest, self.is_congested())
-            && let Some(frame) = Frame::split(&mut after, self.terms.frame_max)?
-            && self.channel_frame(frame, &mut after)?
-        {
-            rest = after;
+    fn put_close(&mut self, fault: Option<&Fault>) {
+        match fault {
+            Some(fault) => fault.put_close(self.line.out.tail(), 0),
+            None => self.send(0, Method::ConnectionCloseOk),
         }
-        let done = held.len() - rest.len();
-        self.held_bytes -= done;
-        held.advance(done);
-        if !held.is_empty() {
-            self.held.insert(channel, held);
-            self.woken.extend(self.is_congested().then_some(channel));
-        }
-        Ok(())
+    }
+
+    fn complaint(Fault { error, .. }: &Fault) -> Option<String> {
+        (error.code != Code::ConnectionForced).then(|| error.to_string())
+    }
+}
+
+impl Connection {
+    pub fn new(client: Client, terms: Terms) -> Self {
+        let beat = (terms.heartbeat > 0).then(|| Duration::from_secs(terms.heartbeat.into()));
+        // RabbitMQ hangs up after two to three silent heartbeats.
+        let line = Line::new(client, Pulse { beat, patience: beat.map(|beat| beat * 3) });
+        Self { line, terms, channels: HashMap::default(), blocked: false }
+    }
+
+    #[inline]
+    pub fn send(&mut self, channel: u16, method: Method<'_>) {
+        put_method(self.line.out.tail(), channel, &method);
     }
 
     /// Frames that belong to no channel.
@@ -263,8 +151,8 @@ impl Connection {
             Frame { kind: HEARTBEAT, channel: 0, payload: [] } => return Ok(()),
             Frame { kind: METHOD, payload, .. } => {
                 match decode(payload)? {
-                    Method::ConnectionClose { .. } => self.end(Ending::Asked),
-                    Method::ConnectionUpdateSecret { secret, .. } => self.client.renew_login(secret.0.into()),
+                    Method::ConnectionClose { .. } => self.line.end(Ending::Asked),
+                    Method::ConnectionUpdateSecret { secret, .. } => self.line.client.renew_login(secret.0.into()),
                     other => {
                         let error = refusal!(ChannelError, "unexpected method in connection state running");
                         return Err(Fault { error, method: other.id() });

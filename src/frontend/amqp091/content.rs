@@ -1,11 +1,5 @@
 //! The frames of a publish. A message that arrived in one piece is taken straight from the read buffer.
 
-use std::task::Context;
-
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use tokio::sync::OwnedSemaphorePermit;
-
 use super::codec::{BASIC_CLASS, BODY, ContentHeader, Frame, HEADER};
 use super::connection::{Connection, Fault};
 use crate::blocking::aside;
@@ -13,8 +7,6 @@ use crate::error::{Result, refusal, refuse};
 use crate::message::Message;
 
 const PUBLISH: (u16, u16) = (60, 40);
-/// A connection that has begun more than this must wait for a share of the node's memory.
-const FREE_UPLOAD_BYTES: usize = 1 << 20;
 
 /// A message that is still arriving.
 pub struct Content {
@@ -26,44 +18,10 @@ pub struct Content {
     body: Vec<u8>,
 }
 
-enum Admission {
-    Waiting(BoxFuture<'static, OwnedSemaphorePermit>),
-    Granted { _permit: OwnedSemaphorePermit },
-}
-
-/// The memory of a connection's unfinished messages.
-#[derive(Default)]
-pub struct Uploads {
-    /// What their headers announced.
-    bytes: usize,
-    /// One at most: a connection that waited while it held one could wait for itself.
-    admission: Option<Admission>,
-    progressed: bool,
-}
-
-impl Uploads {
-    pub fn is_waiting(&self) -> bool {
-        matches!(self.admission, Some(Admission::Waiting(_)))
-    }
-
-    pub fn poll(&mut self, context: &mut Context<'_>) {
-        if let Some(Admission::Waiting(permit)) = &mut self.admission
-            && let std::task::Poll::Ready(_permit) = permit.poll_unpin(context)
-        {
-            (self.admission, self.progressed) = (Some(Admission::Granted { _permit }), true);
-        }
-    }
-
-    /// Whether it holds memory that others may wait for, and has sent nothing more since the last call.
-    pub fn is_stalled(&mut self) -> bool {
-        !std::mem::take(&mut self.progressed) && matches!(self.admission, Some(Admission::Granted { .. }))
-    }
-
-    pub fn finish(&mut self, content: &Content) {
-        self.bytes -= content.properties.as_ref().map_or(0, |(properties, size)| properties.len() + size);
-        if self.bytes <= FREE_UPLOAD_BYTES {
-            self.admission = None;
-        }
+impl Content {
+    /// What its header announced.
+    pub fn size(&self) -> usize {
+        self.properties.as_ref().map_or(0, |(properties, size)| properties.len() + size)
     }
 }
 
@@ -80,6 +38,7 @@ impl Connection {
         if let Some((properties, body, after)) = self.whole_content(channel, rest) {
             *rest = after;
             return self
+                .line
                 .client
                 .session(channel)
                 .publish(Message { exchange, routing_key, properties, body }, mandatory);
@@ -107,7 +66,7 @@ impl Connection {
         let header = ContentHeader::decode(payload)
             .map_err(|cause| refusal!(FrameError, "cannot decode a content header: {cause}"))?;
         let (ContentHeader { class, body_size, properties }, max) =
-            (header, self.client.broker().settings.max_message_size.0);
+            (header, self.line.client.broker().settings.max_message_size.0);
         if class != BASIC_CLASS {
             refuse!(UnexpectedFrame, "expected content header for class 60, got one for class {class} instead");
         }
@@ -123,7 +82,7 @@ impl Connection {
             (Ok(()), Some((properties, size))) if content.body.len() == *size => {
                 let Content { exchange, routing_key, body, mandatory, .. } = &*content;
                 let message = Message { exchange, routing_key, properties, body };
-                aside(body.len(), || self.client.session(frame.channel).publish(message, *mandatory))
+                aside(body.len(), || self.line.client.session(frame.channel).publish(message, *mandatory))
             }
             (Ok(()), _) => {
                 self.channels.entry(frame.channel).or_default().content = Some(content);
@@ -131,17 +90,17 @@ impl Connection {
             }
             (failed, _) => failed,
         };
-        self.uploads.finish(&content);
+        self.line.uploads.finish(content.size());
         outcome.map_err(|error| Fault { error, method: PUBLISH })
     }
 
     fn add_frame(&mut self, content: &mut Content, frame: Frame<'_>) -> Result<()> {
-        self.uploads.progressed = true;
+        self.line.uploads.progressed = true;
         match content.properties {
             None if frame.kind == HEADER => {
                 let (properties, size) = self.header(frame.payload)?;
                 content.properties = Some((properties.to_vec(), size));
-                self.begin_upload(properties.len() + size)
+                self.line.uploads.add(self.line.client.broker(), content.size(), 0)
             }
             None => {
                 refuse!(UnexpectedFrame, "expected content header for class 60, got non content header frame instead")
@@ -153,18 +112,5 @@ impl Connection {
             }
             Some(_) => refuse!(UnexpectedFrame, "expected content body, got non content body frame instead"),
         }
-    }
-
-    fn begin_upload(&mut self, bytes: usize) -> Result<()> {
-        let (broker, uploads) = (self.client.broker(), &mut self.uploads);
-        let max = broker.budget.uploads.max(2 * broker.settings.max_message_size.0 as usize).max(64 << 20);
-        uploads.bytes += bytes;
-        if uploads.bytes > max {
-            refuse!(ResourceError, "the unfinished messages of this connection exceed {max} bytes");
-        }
-        if uploads.bytes > FREE_UPLOAD_BYTES && uploads.admission.is_none() {
-            uploads.admission = Some(Admission::Waiting(broker.admit_upload(uploads.bytes).boxed()));
-        }
-        Ok(())
     }
 }

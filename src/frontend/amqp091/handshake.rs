@@ -2,22 +2,22 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 
 use super::codec::{FRAME_OVERHEAD, Frame, HEARTBEAT, Long, METHOD, Method, PROTOCOL_HEADER, put_method};
 use super::connection::{Connection, Fault, Terms};
 use crate::broker::{Broker, Contact, Credentials, Origin};
 use crate::definitions::RABBITMQ_VERSION;
 use crate::error::{Code, Error, refusal};
+use crate::frontend::driver::{farewell, write};
+use crate::frontend::transport::Socket;
 use crate::message::{Table, TableBuilder, TableRef};
 
 const PROTOCOL: &str = "AMQP 0-9-1";
 const MIN_FRAME_MAX: u32 = 4096;
 /// What a client may make us read before it has logged in. Tokens that stand for passwords are long.
 const HANDSHAKE_FRAME_MAX: usize = 64 << 10;
-const FAREWELL_PATIENCE: Duration = Duration::from_secs(3);
 
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
@@ -51,13 +51,14 @@ impl From<Error> for Failure {
     }
 }
 
-pub async fn open<S: AsyncRead + AsyncWrite + Unpin>(
-    socket: &mut S,
+pub async fn open(
+    socket: &mut Socket,
+    header: [u8; 8],
     origin: Origin,
     broker: &Arc<Broker>,
 ) -> Option<Box<Connection>> {
     let peer = origin.peer;
-    match negotiate(socket, origin, broker).await {
+    match negotiate(socket, header, origin, broker).await {
         Ok(connection) => return Some(connection),
         Err(Failure::Gone) => {}
         Err(Failure::HangUp(why)) => tracing::warn!(%peer, "refused a connection: {why:?}"),
@@ -69,31 +70,25 @@ pub async fn open<S: AsyncRead + AsyncWrite + Unpin>(
             let mut close = Vec::new();
             fault.put_close(&mut close, 0);
             write(socket, &close).await.ok()?;
-            await_close_ok(socket).await;
+            farewell(socket, await_close_ok).await;
         }
     }
     None
 }
 
-/// Waits until the client has seen our `connection.close`. Hanging up on unread input would reset the connection,
-/// and could take the reason with it. The input may be past making sense of, so it is only searched.
-pub async fn await_close_ok(socket: &mut (impl AsyncRead + AsyncWrite + Unpin)) {
+/// The input may be past making sense of, so it is only searched.
+pub async fn await_close_ok(socket: &mut Socket) -> io::Result<()> {
     let (mut close_ok, mut seen) = (Vec::new(), Vec::with_capacity(16 << 10));
     put_method(&mut close_ok, 0, &Method::ConnectionCloseOk);
-    let wait = async {
-        while socket.read_buf(&mut seen).await? > 0 && !seen.windows(close_ok.len()).any(|bytes| bytes == close_ok) {
-            // A close that crossed ours: the class and method of connection.close, behind a frame's start.
-            if seen.windows(11).any(|bytes| bytes[..5] == close_ok[..5] && bytes[7..] == [0, 10, 0, 50]) {
-                write(socket, &close_ok).await?;
-                seen.clear();
-            }
-            seen.drain(..seen.len().saturating_sub(close_ok.len()));
+    while socket.read_buf(&mut seen).await? > 0 && !seen.windows(close_ok.len()).any(|bytes| bytes == close_ok) {
+        // A close that crossed ours: the class and method of connection.close, behind a frame's start.
+        if seen.windows(11).any(|bytes| bytes[..5] == close_ok[..5] && bytes[7..] == [0, 10, 0, 50]) {
+            write(socket, &close_ok).await?;
+            seen.clear();
         }
-        std::io::Result::Ok(())
-    };
-    _ = tokio::time::timeout(FAREWELL_PATIENCE, wait).await;
-    // Without TLS's own farewell, some clients report a truncated connection.
-    _ = tokio::time::timeout(FAREWELL_PATIENCE, socket.shutdown()).await;
+        seen.drain(..seen.len().saturating_sub(close_ok.len()));
+    }
+    Ok(())
 }
 
 fn server_properties(broker: &Broker) -> Table {
@@ -109,19 +104,14 @@ fn server_properties(broker: &Broker) -> Table {
         .finish()
 }
 
-async fn send(socket: &mut (impl AsyncWrite + Unpin), method: Method<'_>) -> io::Result<()> {
+async fn send(socket: &mut Socket, method: Method<'_>) -> io::Result<()> {
     let mut frame = Vec::new();
     put_method(&mut frame, 0, &method);
     write(socket, &frame).await
 }
 
-async fn write(socket: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
-    socket.write_all(bytes).await?;
-    socket.flush().await
-}
-
 /// Reads exactly one method, so that whatever the client has sent ahead stays in the socket.
-async fn receive<'a>(socket: &mut (impl AsyncRead + Unpin), buffer: &'a mut Vec<u8>) -> Result<Method<'a>, Failure> {
+async fn receive<'a>(socket: &mut Socket, buffer: &'a mut Vec<u8>) -> Result<Method<'a>, Failure> {
     loop {
         buffer.resize(FRAME_OVERHEAD - 1, 0);
         socket.read_exact(buffer).await?;
@@ -146,29 +136,20 @@ fn unexpected(method: &Method<'_>, expected: &str) -> Failure {
 }
 
 fn credentials<'a>(mechanism: &str, response: &'a [u8]) -> Option<Credentials<'a>> {
-    let (user, password) = match mechanism {
-        "PLAIN" => match response.splitn(3, |byte| *byte == 0).collect::<Vec<_>>()[..] {
-            [_, user, password] => (user, password),
-            _ => return None,
-        },
-        "AMQPLAIN" => {
-            let table = TableRef::parse(response).ok()?;
-            (table.get("LOGIN")?.as_bytes()?, table.get("PASSWORD")?.as_bytes()?)
-        }
-        "ANONYMOUS" => return Some(Credentials::Anonymous),
-        "EXTERNAL" => return Some(Credentials::Certificate),
-        _ => return None,
-    };
-    Some(Credentials::Password(str::from_utf8(user).ok()?, password))
+    if mechanism != "AMQPLAIN" {
+        return Credentials::of_sasl(mechanism, response);
+    }
+    let table = TableRef::parse(response).ok()?;
+    Some(Credentials::Password(table.get("LOGIN")?.as_str()?, table.get("PASSWORD")?.as_bytes()?))
 }
 
-async fn negotiate<S: AsyncRead + AsyncWrite + Unpin>(
-    socket: &mut S,
+async fn negotiate(
+    socket: &mut Socket,
+    header: [u8; 8],
     origin: Origin,
     broker: &Arc<Broker>,
 ) -> Result<Box<Connection>, Failure> {
-    let (settings, mut header, mut buffer) = (&broker.settings, [0; 8], Vec::new());
-    socket.read_exact(&mut header).await?;
+    let (settings, mut buffer) = (&broker.settings, Vec::new());
     // The second is what py-amqp sent for years.
     if header != *PROTOCOL_HEADER && header != *b"AMQP\x01\x01\x00\x09" {
         write(socket, PROTOCOL_HEADER).await?;

@@ -4,9 +4,10 @@ use super::channel::Waiting;
 use super::codec::{
     BODY, FRAME_END, FRAME_OVERHEAD, Frame, Long, METHOD, Method, frame_start, put_content, put_content_header,
 };
-use super::connection::{Connection, Ending, Fault};
+use super::connection::{Connection, Fault};
 use crate::broker::{Completion, Output};
 use crate::error::Result;
+use crate::frontend::line::Ending;
 use crate::message::{Chunk, Message, Offsets};
 use crate::queue::Delivery;
 
@@ -18,14 +19,7 @@ fn count(number: u64) -> u32 {
 }
 
 impl Connection {
-    #[inline]
-    pub fn carry_out(&mut self) {
-        while let Some(output) = self.client.next_output() {
-            self.output(output);
-        }
-    }
-
-    fn output(&mut self, output: Output) {
+    pub fn output(&mut self, output: Output) {
         match output {
             Output::Deliver { session, consumer, first_tag, delivery } => {
                 self.deliver(session, &consumer, first_tag, &delivery)
@@ -46,15 +40,16 @@ impl Connection {
             }
             Output::Cancelled(..) | Output::Drained(_) => {}
             Output::Completed(channel, result) => self.completed(channel, result),
-            Output::Close(error) => self.fail(error.into()),
+            Output::Close(error) => self.line.fail(error),
             Output::LoginRenewed => self.send(0, Method::ConnectionUpdateSecretOk),
             Output::Blocked(alarm) => self.tell_blocked(alarm),
             Output::Unblocked => {
                 for (number, channel) in &mut self.channels {
-                    self.woken
+                    self.line
+                        .woken
                         .extend(channel.waiting.take_if(|waiting| matches!(waiting, Waiting::Alarm)).map(|_| *number));
                 }
-                if self.client.broker().alarm().is_none()
+                if self.line.client.broker().alarm().is_none()
                     && std::mem::take(&mut self.blocked)
                     && self.terms.hears_of_blocks
                 {
@@ -65,7 +60,7 @@ impl Connection {
     }
 
     fn deliver(&mut self, channel: u16, consumer: &str, first_tag: u64, delivery: &Delivery) {
-        let (Delivery { chunk, indexes, redelivered, .. }, before) = (delivery, self.out.added());
+        let (Delivery { chunk, indexes, redelivered, .. }, before) = (delivery, self.line.out.added());
         let mut offsets = Offsets::from(delivery.offset());
         for (delivery_tag, message) in (first_tag..).zip(chunk.messages(indexes.clone())) {
             let (tag, Message { exchange, routing_key, .. }) = (consumer.as_bytes(), message);
@@ -75,42 +70,42 @@ impl Connection {
             );
             self.send_content(channel, &offsets.add_to(message), chunk);
         }
-        self.delivered_bytes += self.out.added() - before;
+        self.line.delivered_bytes += self.line.out.added() - before;
     }
 
     /// `message` lies in `chunk`.
     #[inline]
     fn send_content(&mut self, channel: u16, message: &Message<'_>, chunk: &Chunk) {
         if message.body.len() < SPLICE_BYTES {
-            return put_content(self.out.tail(), channel, message.properties, message.body, self.terms.frame_max);
+            return put_content(self.line.out.tail(), channel, message.properties, message.body, self.terms.frame_max);
         }
-        put_content_header(self.out.tail(), channel, message.properties, message.body.len());
+        put_content_header(self.line.out.tail(), channel, message.properties, message.body.len());
         for piece in message.body.chunks(self.terms.frame_max - FRAME_OVERHEAD) {
-            self.out.tail().extend_from_slice(&frame_start(BODY, channel, piece.len()));
-            self.out.splice(chunk.bytes().slice_ref(piece));
-            self.out.tail().push(FRAME_END);
+            self.line.out.tail().extend_from_slice(&frame_start(BODY, channel, piece.len()));
+            self.line.out.splice(chunk.bytes().slice_ref(piece));
+            self.line.out.tail().push(FRAME_END);
         }
     }
 
     fn completed(&mut self, number: u16, result: Result<Completion>) {
         let Some(channel) = self.channels.get_mut(&number) else { return };
-        self.woken.push(number);
+        self.line.woken.push(number);
         match (channel.waiting.take(), result) {
             (Some(Waiting::Reply { method, .. }), Err(error)) => {
                 if let Err(fault) = self.channel_fault(number, Fault { error, method }) {
-                    self.fail(fault);
+                    self.line.fail(fault);
                 }
             }
             (Some(Waiting::Reply { method, no_wait: false }), Ok(completion)) => self.reply(number, method, completion),
             (Some(Waiting::Close(fault)), _) => {
                 channel.closed = true;
-                fault.put_close(self.out.tail(), number);
+                fault.put_close(self.line.out.tail(), number);
             }
             // A close-ok would promise that everything is stored.
             (Some(waiting @ (Waiting::CloseOk | Waiting::Abandoned)), Err(error)) => {
                 self.channels.remove(&number);
-                if matches!((waiting, &self.ending), (Waiting::CloseOk, _) | (_, Some(Ending::Asked))) {
-                    self.fail(error.into());
+                if matches!((waiting, &self.line.ending), (Waiting::CloseOk, _) | (_, Some(Ending::Asked))) {
+                    self.line.fail(error);
                 }
             }
             (Some(Waiting::CloseOk), _) => {
@@ -148,7 +143,7 @@ impl Connection {
             // Every other reply without arguments has the number after its request's.
             ((class, id), Completion::Done) => {
                 let ids = (u32::from(class) << 16 | u32::from(id + 1)).to_be_bytes();
-                return Frame { kind: METHOD, channel, payload: &ids }.write(self.out.tail());
+                return Frame { kind: METHOD, channel, payload: &ids }.write(self.line.out.tail());
             }
         };
         self.send(channel, reply);
