@@ -199,6 +199,10 @@ impl Client {
         &self.shared.outbox.broker
     }
 
+    pub fn vhost(&self) -> &str {
+        &self.shared.vhost
+    }
+
     /// Opens the session, if it is not open. It lasts until its [`Session::close`] completes.
     #[inline]
     pub fn session(&mut self, id: SessionId) -> Session<'_> {

@@ -43,7 +43,7 @@ pub use inquiry::{Depth, Inquiry, Selection};
 pub use inspect::{Cursor, Moved};
 pub use link::Link;
 pub use login::{Credentials, Origin, Tls};
-pub use session::{Consume, Flags, Session};
+pub use session::{Consume, Flags, REPLY_TO, Session};
 
 use crate::auth::{Passwords, TokenKeys};
 use crate::error::{Error, Result, refusal};

@@ -1,4 +1,4 @@
-//! The AMQP ports.
+//! The AMQP ports, on which a client's first bytes choose the version.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -7,9 +7,9 @@ use std::time::Duration;
 use tokio::io::AsyncReadExt;
 use tokio::time::Instant;
 
-use super::amqp091;
 use super::driver::{drive, farewell};
 use super::transport::Arrival;
+use super::{amqp10, amqp091};
 use crate::broker::Broker;
 
 pub async fn converse(Arrival { mut socket, origin, unannounced }: Arrival, broker: Arc<Broker>) {
@@ -21,7 +21,13 @@ pub async fn converse(Arrival { mut socket, origin, unannounced }: Arrival, brok
     if in_time(deadline, peer, async { socket.read_exact(&mut header).await.ok() }).await.is_none() {
         return;
     }
-    if let Some(connection) = in_time(deadline, peer, amqp091::open(&mut socket, header, origin, &broker)).await
+    if amqp10::speaks(&header) {
+        if let Some(connection) = in_time(deadline, peer, amqp10::open(&mut socket, header, origin, &broker)).await
+            && drive(&mut socket, connection, peer).await
+        {
+            Box::pin(farewell(&mut socket, amqp10::await_hang_up)).await;
+        }
+    } else if let Some(connection) = in_time(deadline, peer, amqp091::open(&mut socket, header, origin, &broker)).await
         && drive(&mut socket, connection, peer).await
     {
         Box::pin(farewell(&mut socket, amqp091::await_close_ok)).await;

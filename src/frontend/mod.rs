@@ -2,9 +2,27 @@
 
 pub mod amqp;
 pub mod amqp091;
+pub mod amqp10;
 mod driver;
 pub mod http;
 mod line;
 mod output;
 pub mod transport;
 mod uploads;
+
+use crate::definitions::RABBITMQ_VERSION;
+
+/// What a client may make us read before it has logged in. Tokens that stand for passwords are long.
+const HANDSHAKE_FRAME_MAX: usize = 64 << 10;
+
+/// What the broker tells AMQP clients of itself.
+fn identity(cluster: &str) -> [(&'static str, &str); 6] {
+    [
+        ("cluster_name", cluster),
+        ("platform", "Rust"),
+        ("product", "Leveret"),
+        ("version", RABBITMQ_VERSION),
+        ("rabbitmq_version", RABBITMQ_VERSION),
+        ("leveret_version", env!("CARGO_PKG_VERSION")),
+    ]
+}

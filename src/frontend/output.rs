@@ -10,6 +10,8 @@ use bytes::{Buf, Bytes};
 use smallvec::SmallVec;
 use tokio::io::AsyncWrite;
 
+/// From this size on, a body is not worth copying.
+pub const SPLICE_BYTES: usize = 8 << 10;
 const MAX_SPARE_BYTES: usize = 4 << 20;
 const MAX_SLICES: usize = 128;
 

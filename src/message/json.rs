@@ -132,5 +132,5 @@ pub fn properties_from_json(object: &Map<String, Value>) -> Result<Vec<u8>> {
         values[place] =
             Some(bytes.ok_or_else(|| refusal!(PreconditionFailed, "property '{name}' must be {expected}"))?);
     }
-    Ok(assemble(values.each_ref().map(Option::as_deref), 0))
+    Ok(assemble(values.each_ref().map(Option::as_deref), Vec::new()))
 }

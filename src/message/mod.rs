@@ -1,5 +1,6 @@
 //! Messages as they are stored and passed around: encoded, and read in place.
 
+pub mod amqp10;
 mod chunk;
 mod death;
 pub mod json;
@@ -25,7 +26,7 @@ pub struct Message<'a> {
     pub exchange: &'a [u8],
     /// At most 255 bytes.
     pub routing_key: &'a [u8],
-    /// AMQP 0-9-1 property flags, followed by the properties.
+    /// AMQP 0-9-1 property flags, followed by the properties. See [`Properties::split`] for what may precede them.
     pub properties: &'a [u8],
     pub body: &'a [u8],
 }

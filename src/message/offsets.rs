@@ -22,7 +22,6 @@ impl From<Option<u64>> for Offsets {
 }
 
 impl Offsets {
-    /// The message's properties must be 0-9-1's, and nothing else.
     #[inline]
     pub fn add_to<'a>(&'a mut self, message: Message<'a>) -> Message<'a> {
         let Some(offset) = self.next else { return message };
@@ -32,7 +31,7 @@ impl Offsets {
     }
 
     fn encode(&mut self, message: &Message<'_>, offset: i64) {
-        let (encoded, headers) = (message.properties, message.read_properties().headers);
+        let (encoded, headers) = (Properties::split(message.properties).1, message.read_properties().headers);
         // It was read from a stream before, and published again as it was.
         let kept = headers.get(HEADER).map(|_| headers.without(&[HEADER]));
         let entries = TableRef::entries(kept.as_ref().map_or(headers, |kept| kept.view()));

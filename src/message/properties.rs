@@ -29,6 +29,8 @@ const EXPIRATION: u32 = Property::Expiration as u32;
 const TIMESTAMP: u32 = Property::Timestamp as u32;
 const USER_ID: u32 = Property::UserId as u32;
 const COUNT: usize = 14;
+/// Flags that AMQP 0-9-1 does not have. They announce an original, behind its length.
+pub(super) const ORIGINAL: [u8; 2] = [0, 2];
 
 /// What routing and the queue need to know about a message.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -44,7 +46,7 @@ pub struct Properties<'a> {
 /// Visits the place and the value, without any length prefix, of each property that is present.
 #[inline]
 pub(super) fn walk<'a>(encoded: &'a [u8], mut visit: impl FnMut(u32, &'a [u8])) -> Result<(), Malformed> {
-    let mut reader = Reader(encoded);
+    let mut reader = Reader(Properties::split(encoded).1);
     let mut flags = reader.u16()?;
     if flags & 0b11 != 0 {
         return Err(Malformed::PropertyFlags);
@@ -64,6 +66,14 @@ pub(super) fn walk<'a>(encoded: &'a [u8], mut visit: impl FnMut(u32, &'a [u8])) 
 }
 
 impl<'a> Properties<'a> {
+    /// The *original* and the 0-9-1 properties. An original is what another protocol needs to give its message back
+    /// as it came. Its first byte names the protocol, and everything else here skips it and keeps it.
+    #[inline]
+    pub fn split(encoded: &[u8]) -> (&[u8], &[u8]) {
+        let Some(mut reader) = encoded.strip_prefix(&ORIGINAL).map(Reader) else { return (&[], encoded) };
+        reader.long().map_or((&[], encoded), |original| (original, reader.0))
+    }
+
     #[inline]
     pub fn parse(encoded: &'a [u8]) -> Result<Self, Malformed> {
         let (mut found, mut headers) = (Self::default(), None);
@@ -95,12 +105,14 @@ impl<'a> Properties<'a> {
         for &(property, value) in changes {
             values[property as usize] = value;
         }
-        Ok(assemble(values, encoded.len() + 64))
+        let mut out = Vec::with_capacity(encoded.len() + 64);
+        out.extend_from_slice(&encoded[..encoded.len() - Self::split(encoded).1.len()]);
+        Ok(assemble(values, out))
     }
 }
 
-pub(super) fn assemble(values: [Option<&[u8]>; COUNT], capacity: usize) -> Vec<u8> {
-    let (mut out, mut flags) = (Vec::with_capacity(capacity), 0u16);
+pub(super) fn assemble(values: [Option<&[u8]>; COUNT], mut out: Vec<u8>) -> Vec<u8> {
+    let (start, mut flags) = (out.len(), 0u16);
     out.extend_from_slice(&[0, 0]);
     for (place, value) in (0..).zip(values) {
         let Some(value) = value else { continue };
@@ -111,7 +123,7 @@ pub(super) fn assemble(values: [Option<&[u8]>; COUNT], capacity: usize) -> Vec<u
             _ => put_short(&mut out, value),
         }
     }
-    out[..2].copy_from_slice(&flags.to_be_bytes());
+    out[start..start + 2].copy_from_slice(&flags.to_be_bytes());
     out
 }
 

@@ -11,7 +11,7 @@ pub const MAX_NESTING: usize = 64;
 /// One encoded value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Field<'a> {
-    tag: u8,
+    pub(super) tag: u8,
     /// Without the length prefix, for the types that have one.
     value: &'a [u8],
 }
@@ -187,6 +187,11 @@ pub struct TableRef<'a>(&'a [u8]);
 impl<'a> TableRef<'a> {
     pub fn parse(entries: &'a [u8]) -> Result<Self, Malformed> {
         Field { tag: b'F', value: entries }.check(1).map(|()| Self(entries))
+    }
+
+    /// For entries that have been parsed before, or that we wrote.
+    pub(super) fn checked(entries: &'a [u8]) -> Self {
+        Self(entries)
     }
 
     pub fn entries(self) -> &'a [u8] {

@@ -19,6 +19,10 @@ pub enum Malformed {
     PropertyFlags,
     #[error("unknown method {1} of class {0}")]
     UnknownMethod(u16, u16),
+    #[error("unknown format code {0:#04x}")]
+    FormatCode(u8),
+    #[error("expected {0}")]
+    Expected(&'static str),
 }
 
 /// A cursor over big-endian fields.

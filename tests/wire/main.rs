@@ -10,6 +10,7 @@ mod access;
 mod acks;
 mod addresses;
 mod admin_commands;
+mod amqp10;
 mod arguments;
 mod backlog;
 mod backup;

@@ -12,6 +12,7 @@ mod publish;
 mod reply_to;
 mod router;
 mod settle;
+mod target;
 mod transaction;
 mod unacked;
 
@@ -22,6 +23,7 @@ use smallvec::SmallVec;
 
 pub use consume::Consume;
 pub use declare::Flags;
+pub use reply_to::NAME as REPLY_TO;
 pub(super) use reply_to::resolve as resolve_reply_address;
 pub(super) use router::Router;
 

@@ -22,6 +22,16 @@ pub struct Router {
     pub reusable: bool,
 }
 
+/// Finds an exchange that the sender may publish to.
+pub fn enter<'a>(vhost: &'a Vhost, sender: &Principal, name: &str) -> Result<&'a Arc<Exchange>> {
+    sender.check_exchange(vhost, Right::Write, name)?;
+    let exchange = vhost.exchange(name)?;
+    if exchange.def.internal {
+        refuse!(AccessRefused, "cannot publish to internal {}", exchange.def);
+    }
+    Ok(exchange)
+}
+
 impl Router {
     pub fn new(topology: Arc<Topology>, vhost: &str) -> Result<Box<Self>> {
         let vhost = topology.vhost(vhost)?.clone();
@@ -52,15 +62,7 @@ impl Router {
         self.reusable = false;
         let exchange = match &mut self.exchange {
             Some(last) if same_exchange => last,
-            last => {
-                let name = String::from_utf8_lossy(message.exchange);
-                sender.check_exchange(&self.vhost, Right::Write, &name)?;
-                let exchange = self.vhost.exchange(&name)?;
-                if exchange.def.internal {
-                    refuse!(AccessRefused, "cannot publish to internal {}", exchange.def);
-                }
-                last.insert(exchange.clone())
-            }
+            last => last.insert(enter(&self.vhost, sender, &String::from_utf8_lossy(message.exchange))?.clone()),
         };
         let key = String::from_utf8_lossy(message.routing_key);
         let keys: SmallVec<[&str; 4]> = std::iter::once(&*key).chain(copies.iter().copied()).collect();

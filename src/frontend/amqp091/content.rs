@@ -4,7 +4,7 @@ use super::codec::{BASIC_CLASS, BODY, ContentHeader, Frame, HEADER};
 use super::connection::{Connection, Fault};
 use crate::blocking::aside;
 use crate::error::{Result, refusal, refuse};
-use crate::message::Message;
+use crate::message::{Malformed, Message, Properties};
 
 const PUBLISH: (u16, u16) = (60, 40);
 
@@ -69,6 +69,10 @@ impl Connection {
             (header, self.line.client.broker().settings.max_message_size.0);
         if class != BASIC_CLASS {
             refuse!(UnexpectedFrame, "expected content header for class 60, got one for class {class} instead");
+        }
+        // Only another front end may write an original.
+        if Properties::split(properties).1.len() < properties.len() {
+            refuse!(FrameError, "cannot decode the properties of a message: {}", Malformed::PropertyFlags);
         }
         if body_size > max {
             refuse!(PreconditionFailed, "message size {body_size} is larger than configured max size {max}");

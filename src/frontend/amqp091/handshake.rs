@@ -8,16 +8,14 @@ use tokio::io::AsyncReadExt;
 use super::codec::{FRAME_OVERHEAD, Frame, HEARTBEAT, Long, METHOD, Method, PROTOCOL_HEADER, put_method};
 use super::connection::{Connection, Fault, Terms};
 use crate::broker::{Broker, Contact, Credentials, Origin};
-use crate::definitions::RABBITMQ_VERSION;
 use crate::error::{Code, Error, refusal};
 use crate::frontend::driver::{farewell, write};
 use crate::frontend::transport::Socket;
+use crate::frontend::{HANDSHAKE_FRAME_MAX, identity};
 use crate::message::{Table, TableBuilder, TableRef};
 
 const PROTOCOL: &str = "AMQP 0-9-1";
 const MIN_FRAME_MAX: u32 = 4096;
-/// What a client may make us read before it has logged in. Tokens that stand for passwords are long.
-const HANDSHAKE_FRAME_MAX: usize = 64 << 10;
 
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
@@ -93,15 +91,9 @@ pub async fn await_close_ok(socket: &mut Socket) -> io::Result<()> {
 
 fn server_properties(broker: &Broker) -> Table {
     let capabilities = CAPABILITIES.iter().fold(TableBuilder::default(), |table, name| table.bool(name, true));
-    TableBuilder::default()
-        .table("capabilities", &capabilities.finish())
-        .string("cluster_name", broker.topology.current().cluster_name())
-        .string("platform", "Rust")
-        .string("product", "Leveret")
-        .string("version", RABBITMQ_VERSION)
-        .string("rabbitmq_version", RABBITMQ_VERSION)
-        .string("leveret_version", env!("CARGO_PKG_VERSION"))
-        .finish()
+    let start = TableBuilder::default().table("capabilities", &capabilities.finish());
+    let cluster = broker.topology.current().cluster_name();
+    identity(&cluster).into_iter().fold(start, |table, (name, text)| table.string(name, text)).finish()
 }
 
 async fn send(socket: &mut Socket, method: Method<'_>) -> io::Result<()> {

@@ -8,11 +8,9 @@ use super::connection::{Connection, Fault};
 use crate::broker::{Completion, Output};
 use crate::error::Result;
 use crate::frontend::line::Ending;
-use crate::message::{Chunk, Message, Offsets};
+use crate::frontend::output::SPLICE_BYTES;
+use crate::message::{Chunk, Message, Offsets, Properties};
 use crate::queue::Delivery;
-
-/// From this size on, a body is not worth copying.
-const SPLICE_BYTES: usize = 8 << 10;
 
 fn count(number: u64) -> u32 {
     number.try_into().unwrap_or(u32::MAX)
@@ -76,10 +74,11 @@ impl Connection {
     /// `message` lies in `chunk`.
     #[inline]
     fn send_content(&mut self, channel: u16, message: &Message<'_>, chunk: &Chunk) {
+        let (_, properties) = Properties::split(message.properties);
         if message.body.len() < SPLICE_BYTES {
-            return put_content(self.line.out.tail(), channel, message.properties, message.body, self.terms.frame_max);
+            return put_content(self.line.out.tail(), channel, properties, message.body, self.terms.frame_max);
         }
-        put_content_header(self.line.out.tail(), channel, message.properties, message.body.len());
+        put_content_header(self.line.out.tail(), channel, properties, message.body.len());
         for piece in message.body.chunks(self.terms.frame_max - FRAME_OVERHEAD) {
             self.line.out.tail().extend_from_slice(&frame_start(BODY, channel, piece.len()));
             self.line.out.splice(chunk.bytes().slice_ref(piece));

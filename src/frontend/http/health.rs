@@ -88,7 +88,9 @@ async fn port_listener(caller: Caller, Path(port): Path<u16>) -> Verdict {
 async fn protocol_listener(caller: Caller, Path(wanted): Path<String>) -> Verdict {
     let protocols: Vec<_> = caller.broker.settings.listeners().map(|(protocol, _)| protocol).collect();
     let canonical = |name: &str| match name.to_lowercase().as_str() {
-        "amqp091" | "amqp0.9.1" | "amqp0-9-1" | "amqp0_9_1" => "amqp".into(),
+        "amqp091" | "amqp0.9.1" | "amqp0-9-1" | "amqp0_9_1" | "amqp10" | "amqp1.0" | "amqp1-0" | "amqp1_0" => {
+            "amqp".into()
+        }
         "amqps" => "amqp/ssl".into(),
         "management" | "http_api" | "prometheus" | "http/prometheus" => "http".into(),
         other => other.to_owned(),

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::{Arithmetic, Expression, Selector, Subject, Wildcard};
-use crate::message::{BLIND_COPIES, Field, Message, Properties, Property};
+use crate::message::{BLIND_COPIES, Field, Message, Properties, Property, amqp10};
 
 /// A count of steps, and not a time, so that every leader gives up on the same messages.
 const MAX_STEPS: usize = 1 << 22;
@@ -98,6 +98,7 @@ impl<'a> Evaluation<'a> {
                 self.steps += headers.entries().len() / 4;
                 headers.get(name).map(Value::of)
             }
+            Subject::Property(Property::Type) => amqp10::subject(self.encoded).map(Value::Text),
             Subject::Property(property) => Properties::find(self.encoded, *property).map(Value::Text),
             Subject::Priority => Some(Value::Int(priority.unwrap_or(DEFAULT_PRIORITY).into())),
             Subject::Durable => Some(Value::Bool(persistent)),

@@ -13,10 +13,15 @@ use super::PATIENCE;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
+#[track_caller]
+pub fn run<T>(calls: impl Future<Output = T>) -> T {
+    RUNTIME.block_on(async { tokio::time::timeout(PATIENCE, calls).await }).expect("the broker did not answer")
+}
+
 /// Waits for a call to lapin, which must succeed.
 #[track_caller]
 pub fn done<T>(call: impl Future<Output = lapin::Result<T>>) -> T {
-    RUNTIME.block_on(async { tokio::time::timeout(PATIENCE, call).await }).expect("the broker did not answer").unwrap()
+    run(call).unwrap()
 }
 
 pub fn fields<const N: usize>(entries: [(&str, AMQPValue); N]) -> FieldTable {

@@ -1,0 +1,56 @@
+//! AMQP 1.0 messages, and their conversion to and from the stored form.
+//!
+//! A message is stored with the properties and the body that an AMQP 0-9-1 consumer gets, so that routing and queues
+//! read one format. Its own sections go before those properties, untouched, as their [original](super::Properties).
+
+mod fields;
+mod inbound;
+mod original;
+mod outbound;
+#[cfg(test)]
+mod tests;
+mod value;
+pub mod write;
+
+use std::borrow::Cow;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+pub use fields::{put_table, to_table};
+pub use inbound::{Sections, Stored};
+pub use original::subject;
+pub use outbound::{Handling, encode};
+pub use value::{Value, code};
+
+/// The descriptors of a message's sections.
+pub mod section {
+    pub const HEADER: u8 = 0x70;
+    pub const DELIVERY_ANNOTATIONS: u8 = 0x71;
+    pub const ANNOTATIONS: u8 = 0x72;
+    pub const PROPERTIES: u8 = 0x73;
+    pub const APPLICATION_PROPERTIES: u8 = 0x74;
+    pub const DATA: u8 = 0x75;
+    pub const SEQUENCE: u8 = 0x76;
+    pub const VALUE: u8 = 0x77;
+    pub const FOOTER: u8 = 0x78;
+}
+
+/// The 0-9-1 `type` of a message whose body is encoded sections.
+const ENCODED_BODY: &[u8] = b"amqp-1.0";
+const BASIC_TYPE: &[u8] = b"x-basic-type";
+const COPIES: &[u8] = b"x-cc";
+/// The annotations that each delivery gets anew.
+const OURS: [&[u8]; 3] = [b"x-exchange", b"x-routing-key", b"x-stream-offset"];
+
+pub const QUEUES: &str = "/queues/";
+
+/// A name as a part of an address.
+pub fn quote(name: &str) -> impl std::fmt::Display {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    utf8_percent_encode(name, RESERVED)
+}
+
+/// Undoes [`quote`], if that gives a name.
+pub fn unquote(part: &str) -> Option<Cow<'_, str>> {
+    percent_decode_str(part).decode_utf8().ok().filter(|name| name.len() <= 255)
+}
