@@ -45,6 +45,16 @@ impl QueueId {
     const SPOOL: u64 = 1 << 62;
     const WAITING_ROOM: u64 = 1 << 61;
     const DELAYS: u64 = 1 << 60;
+    const RETAINED: u64 = 1 << 59;
+
+    /// No queue. What is appended to it becomes the vhost's retained messages.
+    pub fn retained(vhost: VhostId) -> Self {
+        Self(vhost.0 | Self::RETAINED)
+    }
+
+    pub fn retained_of(self) -> Option<VhostId> {
+        (self.0 >> 59 == 1).then_some(VhostId(self.0 & !Self::RETAINED))
+    }
 
     /// The queue in which a shard keeps a vhost's delayed messages until they are due.
     pub fn delays(vhost: VhostId) -> Self {

@@ -77,6 +77,11 @@ settings! {
     data_dir: PathBuf = "./leveret-data".into();
     amqp_port: u16 = 5672;
     amqps_port: u16 = 5671;
+    mqtt_port: u16 = 1883;
+    mqtts_port: u16 = 8883;
+    ws_port: u16 = 15675;
+    wss_port: u16 = 15676;
+    coap_port: u16 = 0;
     http_port: u16 = 15672;
     https_port: u16 = 15671;
     cluster_port: u16 = 25672;
@@ -120,6 +125,7 @@ settings! {
     frame_max: u32 = 131_072, at_least(4096);
     heartbeat_seconds: u16 = 60;
     handshake_timeout_seconds: u16 = 10, at_least(1);
+    mqtt_max_session_expiry_seconds: u32 = 86_400;
     node_timeout_seconds: u16 = 5, at_least(2);
     replica_log_entries: u32 = 100_000, at_least(100);
 }
@@ -171,8 +177,13 @@ impl Settings {
             ("amqp", self.amqp_port, true),
             ("amqp/ssl", self.amqps_port, tls),
             ("clustering", self.cluster_port, self.cluster_secret.is_some()),
+            ("coap", self.coap_port, true),
             ("http", self.http_port, true),
+            ("http/web-mqtt", self.ws_port, true),
             ("https", self.https_port, tls),
+            ("https/web-mqtt", self.wss_port, tls),
+            ("mqtt", self.mqtt_port, true),
+            ("mqtt/ssl", self.mqtts_port, tls),
         ];
         all.into_iter().filter(|(_, port, on)| *on && *port != 0).map(|(protocol, port, _)| (protocol, port))
     }

@@ -25,7 +25,7 @@ definitions:
   existingSecret: ""
 
 tls:
-  # A Secret with tls.crt and tls.key, as cert-manager makes. It opens the ports 5671 and 15671.
+  # A Secret with tls.crt and tls.key, as cert-manager makes. It opens the ports 5671, 8883, 15671 and 15676.
   existingSecret: ""
   # none, optional or required. They are checked against the Secret's ca.crt.
   clientCertificates: none

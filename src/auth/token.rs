@@ -74,6 +74,13 @@ fn words<'a>(claims: &'a Value, name: &str) -> impl Iterator<Item = &'a str> + u
 }
 
 impl Token {
+    /// Stands for a token that was found to allow a publish which is made later.
+    pub fn of_writer(user: Name) -> Self {
+        let [vhost, name, key] = ["*"; 3].map(|all| Wildcard::parse(all, &Value::Null));
+        let scopes = vec![Scope { right: Right::Write, vhost, name, key: Some(key) }];
+        Self { user, tags: Vec::new(), expires: SystemTime::now() + Duration::from_secs(3600), scopes }
+    }
+
     pub(super) fn from_claims(claims: &Value, settings: &Settings) -> Result<Self, String> {
         let user = settings.jwt_user_claims.iter().find_map(|claim| claims[claim].as_str());
         let user = user.ok_or_else(|| format!("the token has none of the claims {:?}", settings.jwt_user_claims))?;

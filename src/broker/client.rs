@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use super::clients::{Entry, Traffic};
+use super::device::{RetainedPage, Tenure};
 use super::fence::Fence;
 use super::outbox::Outbox;
 use super::reports::ChannelReport;
@@ -95,6 +96,7 @@ pub enum Output {
     /// An alarm is over.
     Unblocked,
     LoginRenewed,
+    Retained(RetainedPage),
 }
 
 /// The result of an operation. A session runs one at a time.
@@ -122,6 +124,8 @@ pub(super) struct Shared {
     pub has_claims: bool,
     /// Window to give back to consumers, once the socket has taken what they were sent.
     pub unsent: Vec<(Target, ConsumerId, u32)>,
+    /// Of its MQTT client id.
+    pub tenure: Option<Box<Tenure>>,
 }
 
 impl Shared {
@@ -132,7 +136,7 @@ impl Shared {
 }
 
 pub struct Client {
-    shared: Shared,
+    pub(super) shared: Shared,
     sessions: HashMap<SessionId, Box<State>>,
     fence: Fence,
     /// These tasks wait for the token to expire, and check the next secret. Dropping one ends it.
@@ -153,6 +157,7 @@ impl Client {
             delays: None,
             has_claims: false,
             unsent: Vec::new(),
+            tenure: None,
         };
         let mut client =
             Self { shared, sessions: HashMap::default(), fence: Fence::default(), expiry: None, renewal: None };
@@ -304,7 +309,7 @@ impl Client {
     /// routed by a topology that is at least as new.
     pub fn flush(&mut self) {
         self.shared.flush();
-        self.shared.outputs.shrink_to(4);
+        self.shared.outputs.shrink_to_fit();
     }
 
     /// Says that the socket has taken every delivery so far of these sessions.
@@ -319,13 +324,17 @@ impl Client {
         self.shared.outbox.has_credit()
     }
 
-    /// Deletes the connection's exclusive queues. Its sessions must be closed.
-    pub fn close(&self) -> impl Future<Output = ()> + use<> {
+    /// Deletes the connection's exclusive queues, and gives up its client id. Its sessions must be closed.
+    pub fn close(&mut self) -> impl Future<Output = ()> + use<> {
         let (broker, id) = (self.broker().clone(), self.shared.outbox.client);
+        let tenure = self.shared.tenure.take();
         async move {
             let queues: Vec<_> = broker.topology.current().queues_owned_by(id).collect();
             while broker.change(Command::DeleteQueues(queues.clone())).await.is_err() {
                 tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            }
+            if let Some(tenure) = tenure {
+                tenure.release().await;
             }
         }
     }

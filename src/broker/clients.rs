@@ -89,7 +89,8 @@ pub struct Entry {
 pub struct Activity {
     pub traffic: Meter<{ Traffic::COUNT }>,
     pub channels: u32,
-    pub consumers: BTreeMap<u32, ConsumerReport>,
+    /// Boxed, since a node of the map has room for eleven.
+    pub consumers: BTreeMap<u32, Box<ConsumerReport>>,
 }
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]

@@ -11,12 +11,12 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::client::Happening;
 use super::clients::{Entry, Traffic, Usage};
-use super::reports::{ConnectionReport, NodeReport, VhostReport};
+use super::reports::{ConnectionReport, ConsumerReport, NodeReport, VhostReport};
 use super::{Alarm, Broker, Event};
 use crate::blocking::aside;
 use crate::cluster::{Frame, encode};
 use crate::error::refusal;
-use crate::ids::{Name, QueueId};
+use crate::ids::{ClientId, Name, QueueId};
 use crate::machine::Machine;
 use crate::meter::add_each;
 
@@ -54,9 +54,14 @@ pub enum Depth {
 #[derive(Serialize, Deserialize)]
 pub enum Inquiry {
     Node,
-    Usage { user: Name, vhost: Name },
+    Usage {
+        user: Name,
+        vhost: Name,
+    },
     Connections(Selection, Depth),
     Close(Selection, String),
+    /// Answered once this holder of an MQTT client id is gone.
+    Evict(ClientId),
 }
 
 impl Broker {
@@ -93,6 +98,10 @@ impl Broker {
             Inquiry::Node => encode(&self.report()),
             Inquiry::Usage { user, vhost } => encode(&self.clients.lock().usage(&user, &vhost)),
             Inquiry::Connections(selection, depth) => encode(&self.report_connections(&selection, depth).await),
+            Inquiry::Evict(holder) => {
+                self.evict(holder).await;
+                encode(&())
+            }
             Inquiry::Close(selection, reason) => {
                 let entries = self.select(&selection);
                 entries
@@ -129,7 +138,7 @@ impl Broker {
                 channels: Vec::new(),
                 consumers: wanted
                     .filter(|each| selection.consuming.is_none_or(|id| id == each.queue))
-                    .cloned()
+                    .map(|each| ConsumerReport::clone(each))
                     .collect(),
             }
         };

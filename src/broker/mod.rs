@@ -8,6 +8,7 @@ mod alarms;
 mod census;
 mod client;
 mod clients;
+mod device;
 mod directives;
 mod errand;
 mod fence;
@@ -38,6 +39,7 @@ use client::Happening;
 pub use client::{Client, Completion, Event, Output};
 use clients::Clients;
 pub use clients::{Churn, Contact, Traffic, TrafficReadings};
+pub use device::{Exchanges, Resumed, RetainedPage, Source, Subscription, Will};
 pub use directives::Directives;
 pub use inquiry::{Depth, Inquiry, Selection};
 pub use inspect::{Cursor, Moved};
@@ -94,6 +96,7 @@ pub struct Broker {
     pub sizes: Histogram<9>,
     started: Instant,
     clients: Mutex<Clients>,
+    holders: Mutex<device::Holders>,
     /// A record of a queue up to this one is no new queue.
     newest_queue: AtomicU64,
     alarms: Alarms,
@@ -136,6 +139,7 @@ impl Broker {
             stay: watch::Sender::new(stay),
             links: Mutex::default(),
             clients: Mutex::default(),
+            holders: Mutex::default(),
             alarms: Alarms::default(),
             caught_up: AtomicBool::new(false),
             stopping: AtomicBool::new(false),

@@ -166,7 +166,13 @@ impl<P: Protocol> Driver<'_, P> {
         self.silent = if alive { Duration::ZERO } else { self.silent + period };
         if let Some(patience) = line.pulse.patience.filter(|patience| self.silent >= *patience) {
             tracing::warn!(peer = %self.peer, "closing a connection: missed heartbeats from client for {patience:?}");
-            self.hang_up();
+            match self.connection.give_up().filter(|_| listening) {
+                Some(fault) => {
+                    self.connection.line().fail(fault);
+                    self.connection.end_turn();
+                }
+                None => self.hang_up(),
+            }
         } else if line.pulse.beat.is_some() && !wrote && line.out.is_empty() {
             self.connection.heartbeat();
         }

@@ -141,6 +141,11 @@ pub trait Protocol {
 
     fn heartbeat(&mut self);
 
+    /// What to tell a client that has been silent for too long, if anything.
+    fn give_up(&mut self) -> Option<Self::Fault> {
+        None
+    }
+
     /// Writes the frame that closes the connection: after a fault, or at the client's wish.
     fn put_close(&mut self, fault: Option<&Self::Fault>);
 

@@ -3,12 +3,15 @@
 pub mod amqp;
 pub mod amqp091;
 pub mod amqp10;
+pub mod coap;
 mod driver;
 pub mod http;
 mod line;
+pub mod mqtt;
 mod output;
 pub mod transport;
 mod uploads;
+pub mod web;
 
 use crate::definitions::RABBITMQ_VERSION;
 

@@ -4,6 +4,7 @@ pub mod amqp10;
 mod chunk;
 mod death;
 pub mod json;
+pub mod mqtt;
 mod offsets;
 mod properties;
 mod table;

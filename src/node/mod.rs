@@ -4,6 +4,7 @@ mod host;
 mod joining;
 mod leases;
 mod links;
+mod listeners;
 mod rebuild;
 pub mod recover;
 pub mod repair;
@@ -17,19 +18,20 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
 use crate::auth::TokenKeys;
 use crate::broker::{Broker, Budget};
 use crate::cluster::Cluster;
 use crate::definitions;
-use crate::frontend::transport::{Port, Ports, Transport};
-use crate::frontend::{self, http};
+use crate::frontend::http;
+use crate::frontend::transport::{Port, Transport};
 use crate::ids::Name;
 use crate::settings::Settings;
 use crate::storage::{Directory, Storage, start_over};
 use crate::topology::{Command, Membership, Replica};
+use listeners::Listeners;
 use shards::Shards;
 
 /// How long each step of a shutdown may take.
@@ -70,7 +72,7 @@ async fn run(settings: Settings) -> anyhow::Result<()> {
     let directory = Directory::open(&settings.data_dir)?;
     let (sockets, address) = (resources::spare_file_descriptors(), |port| SocketAddr::new(settings.bind, port));
     let (transport, tokens) = (Transport::new(&settings)?, TokenKeys::new(&settings)?);
-    let amqp = transport.bind(&settings, ["amqp", "amqp/ssl"])?;
+    let listeners = Listeners::bind(&transport, &settings, sockets - sockets / 16).await?;
     let peers = settings
         .cluster_secret
         .as_ref()
@@ -79,7 +81,7 @@ async fn run(settings: Settings) -> anyhow::Result<()> {
     let started = http::Started::default();
     let routes = http::routes(started.clone());
     let converse = move |arrival| http::converse(arrival, routes.clone());
-    tokio::spawn(transport.bind(&settings, ["http", "https"])?.serve(sockets / 16, converse)?);
+    tokio::spawn(transport.bind(&settings, ["http", "https"])?.serve(Semaphore::new(sockets / 16).into(), converse)?);
 
     let mut signalled = async || {
         tokio::select! {
@@ -100,7 +102,7 @@ async fn run(settings: Settings) -> anyhow::Result<()> {
     let mut removed = node.removed.subscribe();
     let serving = async {
         tokio::select! {
-            failed = node.serve(amqp, sockets - sockets / 16, tokens) => return failed,
+            failed = node.serve(listeners, tokens) => return failed,
             _ = removed.wait_for(|removed| *removed) => {}
         }
         node.retire().await
@@ -154,12 +156,7 @@ impl Node {
     }
 
     /// Returns only if it fails. Dropping it closes the listener.
-    async fn serve(
-        self: &Arc<Self>,
-        amqp: Ports,
-        sockets: usize,
-        tokens: Option<Arc<TokenKeys>>,
-    ) -> anyhow::Result<()> {
+    async fn serve(self: &Arc<Self>, listeners: Listeners, tokens: Option<Arc<TokenKeys>>) -> anyhow::Result<()> {
         tokio::spawn(self.clone().tend(self.topology.group.clone()));
         let serve = async {
             let stay = self.enter_cluster().await?;
@@ -176,8 +173,8 @@ impl Node {
                 definitions::import_file(&broker, path).await?;
             }
 
-            let shared = broker.clone();
-            let listener = amqp.serve(sockets, move |arrival| frontend::amqp::converse(arrival, shared.clone()))?;
+            let listener = listeners.serve(&broker)?;
+            tokio::spawn(broker.clone().sweep_sessions());
             let describe =
                 |(name, port): (&str, u16)| format!("{name} on {}", SocketAddr::new(self.settings.bind, port));
             let listeners: Vec<_> = self.settings.listeners().map(describe).collect();

@@ -144,6 +144,7 @@ impl Config {
         for name in arguments.iter().filter_map(|(name, _)| str::from_utf8(name).ok()) {
             let for_queues =
                 COMPARED.contains(&name) && !FOR_STREAMS_TOO.contains(&name) || name == "x-queue-master-locator";
+            let for_queues = for_queues && !(config.is_work_queue() && name.starts_with("x-dead-letter-"));
             match (config.kind == QueueType::Stream, FOR_STREAMS_ONLY.contains(&name)) {
                 (false, true) => return Err(invalid(name, queue, STREAMS_ONLY)),
                 (true, false) if for_queues => {

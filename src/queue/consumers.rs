@@ -124,7 +124,8 @@ pub(super) struct Turn {
 
 #[derive(Debug, Default)]
 pub(super) struct Consumers {
-    all: HashMap<ConsumerId, Consumer>,
+    /// Boxed, since most queues have one, and a map has room for several.
+    all: HashMap<ConsumerId, Box<Consumer>>,
     /// Those that can take a message now.
     rotation: BTreeMap<Rank, ConsumerId>,
     subscribers: BTreeMap<Rank, ConsumerId>,
@@ -178,7 +179,7 @@ impl Consumers {
     pub fn demand(&self, size: u64, enough: u64) -> u64 {
         let mut demand = 0;
         let certain = |each: &&Consumer| each.gate != Gate::Asking && !each.selective;
-        for consumer in self.rotation.values().map(|id| &self.all[id]).filter(certain) {
+        for consumer in self.rotation.values().map(|id| &*self.all[id]).filter(certain) {
             demand += u64::from(WINDOW_BYTES - consumer.unsent_bytes).div_ceil(size).min(consumer.room().into());
             if demand >= enough {
                 break;

@@ -99,7 +99,7 @@ impl Queue {
     }
 
     pub(super) fn writes_letters(&self) -> bool {
-        self.config.dead_letter_exchange.is_some() || self.id.is_delays()
+        self.config.dead_letter_exchange.is_some() && !self.is_stream() || self.id.is_delays()
     }
 
     /// Ends messages of one run that have been taken out.

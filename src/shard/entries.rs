@@ -96,7 +96,7 @@ impl Entries {
         self.stored
     }
 
-    fn open_number(&self) -> u64 {
+    pub fn open_number(&self) -> u64 {
         self.stored + self.in_flight.len() as u64 + 1
     }
 
@@ -149,7 +149,9 @@ impl Leader {
         entries.in_flight.push_back(InFlight { receipts, waiting, committed: false, stored: false });
         (entries.bytes, entries.urgent, entries.since) = (0, false, None);
 
-        let Writes { journal, chunks, scratch } = self.store.take_writes();
+        let mut writes = self.store.take_writes();
+        self.save_shelf(number, &mut writes);
+        let Writes { journal, chunks, scratch } = writes;
         let (storage, [on_commit, on_store]) =
             (self.surroundings.keys.storage.clone(), [(); 2].map(|()| self.handle.0.clone()));
         let Some(group) = self.surroundings.group.as_ref().filter(|_| !journal.is_empty()) else {
@@ -194,6 +196,7 @@ impl Leader {
                     slot.queue.stored(receipt, context);
                 }
             }
+            self.shelf_stored();
         }
     }
 }

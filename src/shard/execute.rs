@@ -92,7 +92,10 @@ impl Leader {
         let arrival = Arrival { priority, expiration, sender, blind, shared: queues.len() > 1, ..arrival };
         let (mut for_disk, mut refused) = (false, RangeSet::new());
         for &id in queues {
-            if let Some((slot, context)) = self.open(id).filter(|(slot, _)| slot.configured) {
+            if let Some(vhost) = id.retained_of() {
+                self.retain(vhost, chunk);
+                for_disk = true;
+            } else if let Some((slot, context)) = self.open(id).filter(|(slot, _)| slot.configured) {
                 let admission = slot.queue.publish(arrival.clone(), slot.others_wait, context);
                 if resent && context.sole_voter {
                     // It may have delivered these at once, and crashed before it had stored them.
@@ -136,11 +139,18 @@ impl Leader {
                 if *outcome == Outcome::Ack {
                     slot.passed.add(context.now, Passage::Ack as usize, ids.end - ids.start);
                 }
+                if let (Some(group), Outcome::Reject) = (group, outcome) {
+                    slot.queue.write_rejects(*group, ids, context);
+                }
                 match group {
                     Some(_) => slot.queue.settle_in_stream(consumer, *group, ids.clone(), *outcome, context),
                     None => slot.queue.settle(consumer, ids.clone(), *outcome, context),
                 }
-                return slot.queue.has_changes();
+                let changed = slot.queue.has_changes();
+                if !context.effects.is_empty() {
+                    self.dispatch(id);
+                }
+                return changed;
             }
             Command::Annotate(what) if [ANY_EPOCH, load].contains(&what.1) => {
                 slot.queue.annotate(consumer, what.0.clone(), &what.2)
@@ -171,6 +181,7 @@ impl Leader {
                 None => self.sync(ticket),
             },
             Call::Inspect(inspection) => self.inspect(ticket, *inspection, repeat),
+            Call::Shelf(call) => self.use_shelf(ticket, *call),
             Call::Declare(id) => match self.queues.get_mut(&id) {
                 Some(slot) if slot.dying => self.answer(ticket, Answer::Dying),
                 slot => {

@@ -14,6 +14,7 @@ use super::inspect::Backups;
 use super::machine::{Claim, Position};
 use super::outcomes::Outcomes;
 use super::protocol::{Answer, Reply};
+use super::shelf::Shelf;
 use super::spool::{FORWARDER, Spooled};
 use super::store::{self, Reader, Store};
 use super::{Handle, Input, Passage, Port, Surroundings};
@@ -80,6 +81,7 @@ pub struct Leader {
     pub expiring: JoinSet<()>,
     pub alarms: BTreeSet<(Millis, QueueId)>,
     pub backups: Backups,
+    pub shelf: Shelf,
     pub context: Context,
     pub store: Store,
     pub entries: Entries,
@@ -112,6 +114,7 @@ impl Leader {
             expiring: JoinSet::new(),
             alarms: BTreeSet::new(),
             backups: Backups::default(),
+            shelf: Shelf::default(),
             queues: HashMap::default(),
             nodes: HashMap::default(),
             auto_deletes: HashMap::default(),

@@ -14,6 +14,7 @@ mod machine;
 mod outcomes;
 pub mod protocol;
 mod salvage;
+pub mod shelf;
 mod spool;
 mod store;
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::Figures;
+use super::shelf::{ShelfCall, Shelved};
 use crate::ids::{ClientId, ConsumerId, QueueId, VhostId};
 use crate::message::{Chunk, Table};
 use crate::queue::{
@@ -95,6 +96,7 @@ pub enum Call {
     /// Answered after the last delivery.
     Cancel(QueueId, ConsumerId),
     Inspect(Box<Inspection>),
+    Shelf(Box<ShelfCall>),
 }
 
 /// What operators do with messages. A queue may also be a spool, a waiting room, or a vhost's delayed messages.
@@ -146,6 +148,7 @@ pub enum Answer {
     Dying,
     /// The shard could not be reached, so the request may or may not have taken effect.
     Unavailable,
+    Shelved(Box<Shelved>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::machine::Payload;
+use super::shelf::shelved_chunks;
 use super::store::{deadline_key, numbers, queue_key, read_queues, run_key, seen_key, share_key};
 use crate::ids::QueueId;
 use crate::journal::Keyspace;
@@ -36,6 +37,8 @@ pub async fn salvage(keys: &Keyspace, strays: QueueId) -> Salvaged {
         let [load, number] = numbers(key);
         chunks.insert(ChunkId { load, number })
     });
+    let last_load = chunks.last().map_or(0, |chunk| chunk.load);
+    shelved_chunks(keys).iter().for_each(|chunk| _ = chunks.remove(chunk));
     let (claimed, mut next) = (BTreeSet::from_iter(runs.values().flatten().map(|run| run.chunk)), None);
     for &id in chunks.difference(&claimed) {
         let run = RunRecord::of_stray(next, id, keys.chunk(id).expect("it was just listed"));
@@ -75,7 +78,7 @@ pub async fn salvage(keys: &Keyspace, strays: QueueId) -> Salvaged {
         writes.pace().await;
     }
     writes.finish().await;
-    Salvaged { queues, last_load: chunks.last().map_or(0, |chunk| chunk.load) }
+    Salvaged { queues, last_load }
 }
 
 /// Applies the whole log again, which mends the records that it covers. Unlike the machine, it goes on after a hole.

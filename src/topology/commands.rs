@@ -72,6 +72,11 @@ pub enum Command {
         arguments: Table,
         client: ClientId,
     },
+    /// Deletes the queue, unless a binding leads to it.
+    DeleteUnbound {
+        vhost: Name,
+        name: Name,
+    },
 }
 
 impl Topology {
@@ -148,6 +153,7 @@ impl Draft {
             Command::DeclareQueue(queue) => self.check_room_for(&queue).and_then(|()| self.declare_queue(queue))?,
             Command::ChangeArguments(queue, changes) => self.change_arguments(queue, &changes)?,
             Command::DeleteQueues(queues) => queues.into_iter().for_each(|queue| self.delete_queue(queue)),
+            Command::DeleteUnbound { vhost, name } => self.delete_unbound(&vhost, &name),
             Command::Bind { bound, vhost, source, to, key, arguments, client } => {
                 self.bind(bound, (vhost, source), to, key, arguments, client)?;
             }

@@ -71,6 +71,11 @@ impl Topology {
         self.shards.values().filter(|shard| shard.kind == ShardKind::Replicated && shard.founders.is_none())
     }
 
+    /// The shard that keeps MQTT's sessions and retained messages. It changes only if that shard is lost for good.
+    pub fn shelf_shard(&self) -> ShardId {
+        self.shards.values().find(|shard| shard.kind == ShardKind::Replicated).map(|shard| shard.id).unwrap_or_default()
+    }
+
     pub fn has_deleted_shard(&self, shard: ShardId) -> bool {
         shard.0 <= self.counters.shards && !self.shards.contains_key(&shard)
     }

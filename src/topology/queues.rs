@@ -65,7 +65,7 @@ impl Draft {
             refuse!(PreconditionFailed, "Cannot declare a server-named queue for type rabbit_stream_queue");
         }
         let durable = durable && !exclusive;
-        let policy = self.vhosts[&vhost].effective_policy(Subject::Queue(config.kind), &name);
+        let policy = self.vhosts[&vhost].effective_policy(Subject::of(&config), &name);
         let config = configure(&arguments, policy.as_deref());
         let kind = match (durable, config.one_copy) {
             (false, _) => ShardKind::Transient,
@@ -108,6 +108,13 @@ impl Draft {
             self.put(Record::Binding(Binding { destination, ..Binding::clone(&binding) }.into()));
         }
         Ok(())
+    }
+
+    pub(super) fn delete_unbound(&mut self, vhost: &str, name: &str) {
+        let found = self.vhosts.get(vhost).and_then(|vhost| Some((vhost, vhost.queues.get(name)?.target)));
+        if let Some((_, target)) = found.filter(|(vhost, it)| vhost.bindings_to(&Destination::Queue(*it)).is_empty()) {
+            self.delete_queue(target.queue);
+        }
     }
 
     pub(super) fn delete_queue(&mut self, id: QueueId) {

@@ -35,6 +35,7 @@ mod limits;
 mod management;
 mod metrics;
 mod moving;
+mod mqtt;
 mod overflow;
 mod permissions;
 mod policies;

@@ -39,10 +39,14 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- if not .Values.tls.only }}
 amqp: 5672
 http: 15672
+mqtt: 1883
+ws: 15675
 {{- end }}
 {{- if .Values.tls.existingSecret }}
 amqps: 5671
 https: 15671
+mqtts: 8883
+wss: 15676
 {{- end }}
 {{- end }}
 

@@ -110,10 +110,14 @@ spec:
           ports:
             - {name: amqp, containerPort: 5672}
             - {name: http, containerPort: 15672}
+            - {name: mqtt, containerPort: 1883}
+            - {name: ws, containerPort: 15675}
             - {name: cluster, containerPort: 25672}
             {{- if $tls.existingSecret }}
             - {name: amqps, containerPort: 5671}
             - {name: https, containerPort: 15671}
+            - {name: mqtts, containerPort: 8883}
+            - {name: wss, containerPort: 15676}
             {{- end }}
           # /healthz asks nothing of the peers, so a node that waits for them is never killed for it.
           startupProbe:

@@ -95,7 +95,7 @@ impl Session<'_> {
             phase,
             delivered_bytes: 0,
         };
-        self.state.consumers.insert(self.shared.last_consumer, consumer);
+        self.state.consumers.insert(self.shared.last_consumer, consumer.into());
         self.shared.outbox.listen(target.shard);
         self.shared.last_consumer
     }
@@ -140,7 +140,7 @@ impl Session<'_> {
             timeout,
             arguments,
         };
-        self.shared.outbox.entry.activity.lock().consumers.insert(number, report);
+        self.shared.outbox.entry.activity.lock().consumers.insert(number, report.into());
         self.state.tags.insert(tag, number);
         self.state.awaited = Some(Awaited::Subscribe(number, queue));
         self.subscribe(number, Purpose::Session(self.id));
@@ -246,7 +246,7 @@ impl Session<'_> {
     pub(super) fn forget_if_finished(&mut self, number: u32) {
         let finished =
             |consumer: &Consumer| consumer.held == 0 && matches!(consumer.phase, Phase::Ended | Phase::Getter);
-        if self.state.getter != Some(number) && self.state.consumers.get(&number).is_some_and(finished) {
+        if self.state.getter != Some(number) && self.state.consumers.get(&number).is_some_and(|it| finished(it)) {
             self.state.consumers.remove(&number);
         }
     }

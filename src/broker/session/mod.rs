@@ -65,7 +65,7 @@ pub(super) struct State {
     unreachable: bool,
     mode: Mode,
     confirms: confirms::Confirms,
-    consumers: HashMap<u32, consume::Consumer>,
+    consumers: HashMap<u32, Box<consume::Consumer>>,
     /// The consumers that are subscribed, by their tags.
     tags: HashMap<Name, u32>,
     /// The consumer that stands for the latest `get`.
@@ -197,7 +197,7 @@ impl Session<'_> {
     }
 
     /// Runs an operation in a task of its own, behind everything that the connection has sent so far.
-    fn spawn<F>(&mut self, operation: impl FnOnce(Arc<Broker>) -> F) -> Result<()>
+    pub(super) fn spawn<F>(&mut self, operation: impl FnOnce(Arc<Broker>) -> F) -> Result<()>
     where
         F: Future<Output = Result<Completion>> + Send + 'static,
     {

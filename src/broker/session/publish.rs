@@ -10,6 +10,7 @@ use crate::broker::packer::Class;
 use crate::broker::{Output, Traffic};
 use crate::error::{Result, refusal, refuse};
 use crate::ids::QueueId;
+use crate::message::mqtt::Extras;
 use crate::message::{Malformed, Message, Properties, Property};
 use crate::queue::{Priorities, Sender, parse_expiration};
 use crate::topology::{ShardKind, Target};
@@ -56,7 +57,10 @@ impl Session<'_> {
             Some(router) => router,
             none => none.insert(Router::new(shared.outbox.broker.topology.current(), &shared.vhost)?),
         };
-        let same_route = router.route(&shared.principal, &message, properties.headers, &directives.copies)?;
+        let extras = Extras::of(&message);
+        let alias = extras.and_then(|extras| extras.exact_key());
+        let same_route =
+            router.route(&shared.principal, &message, properties.headers, &directives.copies, alias.as_deref())?;
         let targets: &[Target] = detour.as_ref().map_or(&router.route.targets, |detour| detour);
         match &mut self.state.mode {
             Mode::Transaction(transaction) => {
@@ -67,11 +71,22 @@ impl Session<'_> {
             Mode::Confirm => self.state.confirms.expect(self.id, &mut shared.outbox),
             Mode::Plain => {}
         }
+        if extras.is_some_and(|extras| extras.retain) {
+            shared.outbox.gathered().packer.add(&message, class, &[targets, &[router.retained()]].concat(), false);
+            router.reusable = false;
+            return Ok(());
+        }
         shared.outbox.gathered().packer.add(&message, class, targets, same_route);
         if targets.is_empty() {
             self.unroutable(message, mandatory);
         }
         Ok(())
+    }
+
+    /// Whether the message that was published just now was routed to any queue.
+    #[inline]
+    pub fn has_routed(&self) -> bool {
+        self.shared.router.as_ref().is_some_and(|router| !router.route.targets.is_empty())
     }
 
     pub(super) fn unroutable(&mut self, message: Message<'_>, mandatory: bool) {

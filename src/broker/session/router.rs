@@ -8,8 +8,10 @@ use super::reply_to;
 use crate::auth::Right;
 use crate::broker::Principal;
 use crate::error::{Result, refuse};
+use crate::ids::QueueId;
 use crate::message::{Message, TableRef};
-use crate::topology::{DecidedBy, Envelope, Exchange, Route, Topology, Vhost};
+use crate::queue::Priorities;
+use crate::topology::{DecidedBy, Envelope, Exchange, Route, ShardKind, Target, Topology, Vhost};
 
 pub struct Router {
     pub topology: Arc<Topology>,
@@ -45,7 +47,8 @@ impl Router {
         }))
     }
 
-    /// Returns whether the route is that of the previous message.
+    /// Returns whether the route is that of the previous message. `alias` is a second spelling of its key, which
+    /// needs no permission of its own.
     #[inline]
     pub fn route(
         &mut self,
@@ -53,9 +56,10 @@ impl Router {
         message: &Message<'_>,
         headers: TableRef<'_>,
         copies: &[&str],
+        alias: Option<&str>,
     ) -> Result<bool> {
         let same_exchange = self.exchange.as_ref().is_some_and(|last| last.def.name.as_bytes() == message.exchange);
-        let same_keys = || self.key == message.routing_key && copies.is_empty();
+        let same_keys = || self.key == message.routing_key && copies.is_empty() && alias.is_none();
         if self.reusable && same_exchange && (self.route.decided_by == DecidedBy::Exchange || same_keys()) {
             return Ok(true);
         }
@@ -65,8 +69,9 @@ impl Router {
             last => last.insert(enter(&self.vhost, sender, &String::from_utf8_lossy(message.exchange))?.clone()),
         };
         let key = String::from_utf8_lossy(message.routing_key);
-        let keys: SmallVec<[&str; 4]> = std::iter::once(&*key).chain(copies.iter().copied()).collect();
+        let mut keys: SmallVec<[&str; 4]> = std::iter::once(&*key).chain(copies.iter().copied()).collect();
         keys.iter().try_for_each(|key| sender.check_topic(&self.vhost, Right::Write, &exchange.def, key))?;
+        keys.extend(alias);
         let envelope = Envelope { keys: &keys, headers, properties: message.properties };
         self.vhost.route(exchange, &envelope, &mut self.route);
         if message.exchange.is_empty() {
@@ -74,7 +79,13 @@ impl Router {
             replies.for_each(|target| self.route.add(target));
         }
         message.routing_key.clone_into(&mut self.key);
-        self.reusable = copies.is_empty() && self.route.decided_by != DecidedBy::Message;
+        self.reusable = copies.is_empty() && alias.is_none() && self.route.decided_by != DecidedBy::Message;
         Ok(false)
+    }
+
+    /// Where a message goes that is also to be retained.
+    pub fn retained(&self) -> Target {
+        let (shard, queue) = (self.topology.shelf_shard(), QueueId::retained(self.vhost.def.id));
+        Target { shard, kind: ShardKind::Replicated, priorities: Priorities::Ignored, queue }
     }
 }

@@ -87,9 +87,14 @@ impl Session<'_> {
         }
     }
 
+    /// Limits each consumer that starts from now on. It has no completion.
+    pub fn set_prefetch(&mut self, prefetch: u16) {
+        self.state.prefetch = prefetch;
+    }
+
     /// Limits each consumer that starts from now on, and lifts the shared limit, as RabbitMQ does.
     pub fn limit_each(&mut self, prefetch: u16) -> Result<()> {
-        self.state.prefetch = prefetch;
+        self.set_prefetch(prefetch);
         self.limit_all(0)
     }
 

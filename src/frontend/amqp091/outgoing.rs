@@ -36,7 +36,7 @@ impl Connection {
             Output::Cancelled(channel, tag) if self.terms.hears_of_cancels => {
                 self.send(channel, Method::BasicCancel { tag: &tag, no_wait: true });
             }
-            Output::Cancelled(..) | Output::Drained(_) => {}
+            Output::Cancelled(..) | Output::Drained(_) | Output::Retained(_) => {}
             Output::Completed(channel, result) => self.completed(channel, result),
             Output::Close(error) => self.line.fail(error),
             Output::LoginRenewed => self.send(0, Method::ConnectionUpdateSecretOk),

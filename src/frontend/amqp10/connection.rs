@@ -189,6 +189,7 @@ impl Connection {
             }
             // Publishers notice that they get no more credit.
             Output::Blocked(_) => {}
+            Output::Retained(_) => {}
             Output::Unblocked => {
                 for (channel, session) in &mut self.sessions {
                     self.line.woken.extend(session.wait.take_if(|wait| *wait == Wait::Alarm).map(|_| *channel));

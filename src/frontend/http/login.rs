@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use axum::Extension;
 use axum::extract::{FromRequestParts, Request, State};
-use axum::http::header::{AUTHORIZATION, FORWARDED, HOST, ORIGIN, USER_AGENT, WWW_AUTHENTICATE};
+use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, USER_AGENT, WWW_AUTHENTICATE};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
@@ -19,14 +19,24 @@ use super::Started;
 use super::reply::{Refusal, Result};
 use crate::auth::{Role, audit};
 use crate::broker::{Broker, Credentials, Origin, Principal};
+use crate::frontend::transport::is_forwarded;
 use crate::ids::{ClientId, Name};
 use crate::topology::{Command, Topology, Vhost};
 
-const PROTOCOL: &str = "HTTP";
+pub const PROTOCOL: &str = "HTTP";
 
 pub struct Client {
     pub origin: Origin,
     pub unannounced: bool,
+}
+
+impl Client {
+    pub fn origin_of(&self, headers: &HeaderMap) -> Result<Origin> {
+        if self.unannounced {
+            return Err(Refusal::bad_request("a balancer in proxy_from must begin with a PROXY header"));
+        }
+        Ok(Origin { is_local: self.origin.is_local && !is_relayed(headers), ..self.origin.clone() })
+    }
 }
 
 /// A user with any management tag.
@@ -130,7 +140,7 @@ roles! {
 }
 
 /// `None` if the request brings no credentials.
-async fn log_in(broker: &Broker, headers: &HeaderMap, origin: &Origin) -> Option<Option<Principal>> {
+pub async fn log_in(broker: &Broker, headers: &HeaderMap, origin: &Origin) -> Option<Option<Principal>> {
     let (scheme, value) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     let basic = BASE64_STANDARD.decode(value.trim()).ok().and_then(|bytes| String::from_utf8(bytes).ok());
     let credentials = match scheme.to_ascii_lowercase().as_str() {
@@ -144,7 +154,7 @@ async fn log_in(broker: &Broker, headers: &HeaderMap, origin: &Origin) -> Option
 }
 
 /// Browsers send `Sec-Fetch-Site` only over TLS and to loopback. Elsewhere `Origin` has to tell.
-fn is_cross_site(headers: &HeaderMap) -> bool {
+pub fn is_cross_site(headers: &HeaderMap) -> bool {
     if let Some(site) = headers.get("sec-fetch-site") {
         return site != "same-origin" && site != "none";
     }
@@ -163,8 +173,7 @@ fn is_relayed(headers: &HeaderMap) -> bool {
         Ok(url) => url.domain().is_some_and(|name| name.rsplit('.').next() != Some("localhost")),
         Err(_) => true,
     };
-    [FORWARDED.as_str(), "x-forwarded-for", "x-real-ip"].iter().any(|name| headers.contains_key(*name))
-        || is_named && (headers.contains_key(ORIGIN) || text(USER_AGENT).starts_with("Mozilla/"))
+    is_forwarded(headers) || is_named && (headers.contains_key(ORIGIN) || text(USER_AGENT).starts_with("Mozilla/"))
 }
 
 pub async fn require(
@@ -174,11 +183,7 @@ pub async fn require(
     next: Next,
 ) -> Result<Response> {
     let broker = broker.get().ok_or_else(|| Refusal::unavailable("the node is starting"))?.clone();
-    if client.unannounced {
-        return Err(Refusal::bad_request("a balancer in proxy_from must begin with a PROXY header"));
-    }
-    let (headers, mut origin) = (request.headers(), client.origin.clone());
-    origin.is_local &= !is_relayed(headers);
+    let (headers, origin) = (request.headers(), client.origin_of(request.headers())?);
     let Some(principal) = log_in(&broker, headers, &origin).await else {
         return Ok(
             ([(WWW_AUTHENTICATE, "Basic realm=\"RabbitMQ Management\"")], Refusal::not_logged_in()).into_response()

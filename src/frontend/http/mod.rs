@@ -2,6 +2,7 @@
 
 mod backup;
 mod bindings;
+mod bridge;
 mod cluster;
 mod connections;
 mod definitions;
@@ -31,7 +32,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{Request, StatusCode};
-use axum::routing::get;
+use axum::routing::{get, post};
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -74,7 +75,8 @@ pub fn routes(broker: Started) -> Router {
         .nest("/api", api)
         .route("/metrics/per-object", get(metrics::of_queues))
         .layer(axum::middleware::from_fn_with_state(broker.clone(), login::require))
-        // Only what is added below needs no login.
+        // Only what is added below needs no login, or checks its own.
+        .route("/publish", post(bridge::publish).layer(DefaultBodyLimit::max(bridge::MAX_BODY_BYTES)))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics::of_node))

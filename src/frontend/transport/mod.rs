@@ -1,8 +1,9 @@
-//! What lies under every protocol: accepting connections, the PROXY header, and TLS.
+//! What lies under every protocol: accepting connections, the PROXY header, TLS and WebSocket.
 
 mod proxy;
 mod socket;
 mod tls;
+mod websocket;
 
 use std::io;
 use std::net::SocketAddr;
@@ -18,6 +19,11 @@ use crate::broker::Origin;
 use crate::settings::Settings;
 pub use socket::Socket;
 use socket::Stream;
+
+/// Whether an HTTP request has passed a reverse proxy.
+pub fn is_forwarded(headers: &hyper::HeaderMap) -> bool {
+    ["forwarded", "x-forwarded-for", "x-real-ip"].iter().any(|name| headers.contains_key(*name))
+}
 
 /// An address that is taken, but refuses connections until the node can serve them.
 pub struct Port {
@@ -100,19 +106,19 @@ impl Transport {
                 Stream::Secure(stream)
             }
         };
-        Ok(Arrival { socket: Socket { stream, _slot: slot }, origin, unannounced })
+        Ok(Arrival { socket: Socket { stream, _slot: Some(slot) }, origin, unannounced })
     }
 }
 
 impl Ports {
-    /// Listens at once, and accepts for as long as the future runs. Beyond `max_sockets`, connections wait in the
+    /// Listens at once, and accepts for as long as the future runs. Without a free slot, connections wait in the
     /// kernel's backlog, so that they never use up the file descriptors that storage needs.
-    pub fn serve<C, F>(self, max_sockets: usize, converse: C) -> anyhow::Result<impl Future<Output = ()> + use<C, F>>
+    pub fn serve<C, F>(self, slots: Arc<Semaphore>, converse: C) -> anyhow::Result<impl Future<Output = ()> + use<C, F>>
     where
         C: Fn(Arrival) -> F + Clone + Send + 'static,
         F: Future<Output = ()> + Send + 'static,
     {
-        let (slots, mut listeners) = (Arc::new(Semaphore::new(max_sockets)), Vec::new());
+        let mut listeners = Vec::new();
         for (port, secure) in self.ports {
             listeners.push(accept(port.listen()?, secure, self.transport.clone(), slots.clone(), converse.clone()));
         }

@@ -1,4 +1,4 @@
-//! A client's socket, with or without TLS.
+//! A client's socket, with or without TLS and WebSocket.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -9,15 +9,25 @@ use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_rustls::server::TlsStream;
 
+use super::websocket::WebSocket;
+
 pub(super) enum Stream {
     Plain(TcpStream),
     Secure(Box<TlsStream<TcpStream>>),
+    Web(Box<WebSocket>),
 }
 
 /// TLS holds back what the kernel does not take, so writes need a flush.
 pub struct Socket {
     pub(super) stream: Stream,
-    pub(super) _slot: OwnedSemaphorePermit,
+    /// A WebSocket leaves it with the socket inside it.
+    pub(super) _slot: Option<OwnedSemaphorePermit>,
+}
+
+impl Socket {
+    pub fn is_web(&self) -> bool {
+        matches!(self.stream, Stream::Web(_))
+    }
 }
 
 macro_rules! forward {
@@ -25,6 +35,7 @@ macro_rules! forward {
         match &mut $socket.get_mut().stream {
             Stream::Plain(stream) => Pin::new(stream).$method($($argument),+),
             Stream::Secure(stream) => Pin::new(stream).$method($($argument),+),
+            Stream::Web(stream) => Pin::new(stream).$method($($argument),+),
         }
     };
 }

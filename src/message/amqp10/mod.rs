@@ -16,6 +16,7 @@ use std::borrow::Cow;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
+use super::{Properties, Property, Reader};
 pub use fields::{put_table, to_table};
 pub use inbound::{Sections, Stored};
 pub use original::subject;
@@ -43,6 +44,21 @@ const COPIES: &[u8] = b"x-cc";
 const OURS: [&[u8]; 3] = [b"x-exchange", b"x-routing-key", b"x-stream-offset"];
 
 pub const QUEUES: &str = "/queues/";
+
+/// Whether a stored message's body is encoded sections.
+pub fn has_encoded_body(properties: &[u8]) -> bool {
+    Properties::find(properties, Property::Type) == Some(ENCODED_BODY)
+}
+
+/// The bytes of an encoded body that is one string or binary, and whether they are a string.
+pub fn plain_value(body: &[u8]) -> Option<(&[u8], bool)> {
+    let mut reader = Reader(body);
+    let value = Value::read(&mut reader)
+        .ok()
+        .filter(|it| it.descriptor() == Some(section::VALUE) && !it.is_described_twice())?;
+    let is_text = value.kind() == code::STRING && str::from_utf8(value.bytes).is_ok();
+    (reader.0.is_empty() && (is_text || value.kind() == code::BINARY)).then_some((value.bytes, is_text))
+}
 
 /// A name as a part of an address.
 pub fn quote(name: &str) -> impl std::fmt::Display {

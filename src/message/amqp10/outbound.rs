@@ -10,6 +10,7 @@ use super::inbound::put_headers;
 use super::original::Original;
 use super::section::*;
 use super::{BASIC_TYPE, COPIES, ENCODED_BODY, OURS, QUEUES, Sections, Value, quote, write};
+use crate::message::mqtt::{self, Extras};
 use crate::message::properties::walk;
 use crate::message::{Field, Message, Property, Reader, TableRef};
 
@@ -60,7 +61,7 @@ pub fn encode<'a>(out: &mut Vec<u8>, message: &Message<'a>, handling: Handling) 
             [put_framing(out, original.framing, message.body), original.footer]
         }
         None => {
-            put_converted(out, &basic, message.body);
+            put_converted(out, &basic, message.body, Extras::of(message));
             [message.body, &[]]
         }
     }
@@ -188,7 +189,7 @@ fn put_fact(out: &mut Vec<u8>, (name, field): (&[u8], Field<'_>)) -> usize {
 
 /// The bare message of one that came by another protocol, up to its body.
 #[inline]
-fn put_converted(out: &mut Vec<u8>, basic: &Basic<'_>, body: &[u8]) {
+fn put_converted(out: &mut Vec<u8>, basic: &Basic<'_>, body: &[u8], from_mqtt: Option<Extras<'_>>) {
     use Property::*;
     let get = |property: Property| basic[property as usize];
     let put_id = |out: &mut Vec<u8>, id: &[u8]| match urn_to_uuid(id) {
@@ -196,16 +197,21 @@ fn put_converted(out: &mut Vec<u8>, basic: &Basic<'_>, body: &[u8]) {
         None => write::sized(out, if str::from_utf8(id).is_ok() { STRING } else { BINARY }, id),
     };
     let shown = [MessageId, UserId, ReplyTo, CorrelationId, ContentType, ContentEncoding, Timestamp, AppId];
-    if shown.into_iter().any(|property| get(property).is_some()) {
+    let headers = TableRef::checked(get(Headers).unwrap_or_default());
+    let [response_key, correlation_data] = [mqtt::RESPONSE_TOPIC, mqtt::CORRELATION_DATA]
+        .map(|name| from_mqtt.and_then(|_| headers.get(name)?.as_bytes()));
+    if shown.into_iter().any(|property| get(property).is_some()) || response_key.or(correlation_data).is_some() {
         write::descriptor(out, PROPERTIES);
         write::compound(out, LIST, |out| {
             optional(out, get(MessageId), put_id);
             optional(out, get(UserId), |out, user| write::sized(out, BINARY, user));
             out.extend_from_slice(&[NULL, NULL]);
-            optional(out, get(ReplyTo), |out, queue| {
-                write::string(out, format!("{QUEUES}{}", quote(&String::from_utf8_lossy(queue))))
+            let reply_to =
+                get(ReplyTo).map(|queue| (QUEUES, queue)).or(response_key.map(|key| (mqtt::RESPONSE_ADDRESS, key)));
+            optional(out, reply_to, |out, (start, name)| {
+                write::string(out, format!("{start}{}", quote(&String::from_utf8_lossy(name))))
             });
-            optional(out, get(CorrelationId), put_id);
+            optional(out, get(CorrelationId).or(correlation_data), put_id);
             optional(out, get(ContentType), write::symbol);
             optional(out, get(ContentEncoding), write::symbol);
             out.push(NULL);
@@ -214,15 +220,17 @@ fn put_converted(out: &mut Vec<u8>, basic: &Basic<'_>, body: &[u8]) {
             11
         });
     }
-    let headers = TableRef::checked(get(Headers).unwrap_or_default()).iter();
     // Application properties hold no lists or maps.
     let mut simple =
-        headers.filter(|(name, field)| !name.starts_with(b"x-") && !matches!(field.tag, b'A' | b'F')).peekable();
+        headers.iter().filter(|(name, field)| !name.starts_with(b"x-") && !matches!(field.tag, b'A' | b'F')).peekable();
     if simple.peek().is_some() {
         write::descriptor(out, APPLICATION_PROPERTIES);
         write::compound(out, MAP, |out| simple.map(|(name, field)| put_pair(out, STRING, name, field)).sum());
     }
-    if get(Type) != Some(ENCODED_BODY) || !Sections::is_body(body) {
+    if from_mqtt.is_some_and(|extras| extras.is_text()) {
+        write::descriptor(out, super::section::VALUE);
+        write::size(out, STRING, body.len());
+    } else if get(Type) != Some(ENCODED_BODY) || !Sections::is_body(body) {
         write::descriptor(out, DATA);
         write::size(out, BINARY, body.len());
     }

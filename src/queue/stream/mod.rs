@@ -4,6 +4,7 @@
 mod cursor;
 mod groups;
 mod reading;
+mod rejects;
 mod retention;
 mod seek;
 

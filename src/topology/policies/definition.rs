@@ -110,6 +110,11 @@ pub fn suits(definition: &Table, kind: QueueType) -> bool {
     KEYS.iter().all(|key| key.types.contains(&kind) || definition.get(key.name).is_none())
 }
 
+pub fn suits_work_queues(definition: &Table) -> bool {
+    let suits = |key: &Key| key.types.contains(&QueueType::Stream) || key.name.starts_with("dead-letter-");
+    KEYS.iter().all(|key| suits(key) || definition.get(key.name).is_none())
+}
+
 /// Whether a queue that is not a stream can do all that the definition asks.
 pub fn suits_queues(definition: &Table) -> bool {
     KEYS.iter().all(|key| key.types != [QueueType::Stream] || definition.get(key.name).is_none())

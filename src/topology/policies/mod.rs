@@ -56,6 +56,14 @@ impl ApplyTo {
 pub(super) enum Subject {
     Exchange,
     Queue(QueueType),
+    /// A stream that also has dead letters.
+    WorkQueue,
+}
+
+impl Subject {
+    pub fn of(config: &Config) -> Self {
+        if config.is_work_queue() { Self::WorkQueue } else { Self::Queue(config.kind) }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -101,6 +109,9 @@ impl Policy {
             (ApplyTo::ClassicQueues, Subject::Queue(QueueType::Classic))
             | (ApplyTo::QuorumQueues, Subject::Queue(QueueType::Quorum)) => definition::suits_queues(&self.definition),
             (ApplyTo::Streams, Subject::Queue(kind @ QueueType::Stream)) => definition::suits(&self.definition, kind),
+            (ApplyTo::All | ApplyTo::Queues | ApplyTo::Streams, Subject::WorkQueue) => {
+                definition::suits_work_queues(&self.definition)
+            }
             _ => false,
         };
         applies && self.pattern.matches(name)
@@ -177,7 +188,7 @@ impl Draft {
             affected.then(|| vhost.effective_policy(subject, name)).filter(|policy| policy != current)
         };
         for queue in vhost.queues.values() {
-            if let Some(policy) = anew(Subject::Queue(queue.declared().kind), &queue.name, &queue.policy) {
+            if let Some(policy) = anew(Subject::of(&queue.declared()), &queue.name, &queue.policy) {
                 self.put(Record::Queue(QueueDef { policy, ..QueueDef::clone(queue) }.into()));
             }
         }

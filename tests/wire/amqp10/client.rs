@@ -9,7 +9,7 @@ use fe2o3_amqp::{Connection, Receiver, Sender, Session};
 use super::peer::{Binary, Header, Message, Source};
 use crate::support::{AMQP_PORT, Cluster, Endpoint, MIB, Node, noise, run, table};
 
-async fn connect(endpoint: &Endpoint, frame_max: u32) -> (ConnectionHandle<()>, SessionHandle<()>) {
+pub async fn connect(endpoint: &Endpoint, frame_max: u32) -> (ConnectionHandle<()>, SessionHandle<()>) {
     let login = SaslProfile::Plain { username: endpoint.user.clone(), password: endpoint.password.clone() };
     let builder = Connection::builder().container_id("test").max_frame_size(frame_max).sasl_profile(login);
     let mut connection = builder.open(&*format!("amqp://{}:{AMQP_PORT}", endpoint.host)).await.unwrap();

@@ -1,7 +1,7 @@
 //! AMQP 1.0, through the `fe2o3-amqp` client where that can show a behaviour, and frame by frame where it cannot.
 
 mod addresses;
-mod client;
+pub mod client;
 mod filters;
 mod frames;
 mod links;

@@ -93,7 +93,10 @@ pub struct Wire {
 
 impl Wire {
     pub(super) fn dial(endpoint: Endpoint) -> Self {
-        let (tcp, socket) = endpoint.socket([AMQP_PORT, AMQPS_PORT]);
+        Self::over(endpoint.socket([AMQP_PORT, AMQPS_PORT]), endpoint)
+    }
+
+    pub fn over((tcp, socket): (TcpStream, Box<dyn Stream>), endpoint: Endpoint) -> Self {
         let (socket, frame_max) = (BufReader::new(socket), FRAME_MAX as usize);
         Self { endpoint, tcp, socket, channel: 0, frame_max, deliveries: VecDeque::new(), heartbeats_received: 0 }
     }

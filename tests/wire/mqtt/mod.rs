@@ -1,0 +1,6 @@
+mod bridges;
+mod messages;
+mod queues;
+mod refusals;
+mod retained;
+mod sessions;
