@@ -53,6 +53,15 @@ pub enum Action {
         id: Option<u64>,
         redelivered: bool,
     },
+    /// A delivery from a stream.
+    Read {
+        stream: &'static str,
+        reader: Reader,
+        offset: u64,
+        id: Option<u64>,
+        redelivered: bool,
+        acknowledged: bool,
+    },
     /// How many messages the broker says that it has.
     Count {
         queue: &'static str,
@@ -84,6 +93,14 @@ pub enum Action {
     Crash {
         excused: bool,
     },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reader {
+    /// In no group, from this offset on.
+    From(u64),
+    Group,
 }
 
 /// An operation on one queue and its one binding.

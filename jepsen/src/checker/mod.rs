@@ -3,6 +3,7 @@
 mod claims;
 mod liveness;
 mod messages;
+mod streams;
 #[cfg(test)]
 mod tests;
 mod topology;
@@ -65,6 +66,9 @@ pub fn check(ops: &[Op], workloads: &[Workload]) -> Vec<Finding> {
         let findings = match workload {
             Workload::Queue => vec![log.lost(), log.phantoms(), log.order(), log.repeats(), log.stored_twice()],
             Workload::Timers => vec![log.lost(), log.phantoms(), log.early()],
+            Workload::Streams => {
+                [log.lost(), log.phantoms(), log.order()].into_iter().chain(streams::check(ops)).collect()
+            }
             Workload::Claims => vec![claims::one_holder(ops)],
             Workload::Topology => topology::check(ops).into(),
         };

@@ -2,8 +2,8 @@
 
 use super::Verdict::{Invalid, Unknown, Valid};
 use super::messages::Log;
-use super::{claims, liveness, topology};
-use crate::history::{Action, Op, Outcome, Process, SECOND, Step};
+use super::{claims, liveness, streams, topology};
+use crate::history::{Action, Op, Outcome, Process, Reader, SECOND, Step};
 
 const QUEUES: &[&str] = &["q"];
 
@@ -78,6 +78,27 @@ fn a_second_copy_shows_in_the_count_even_when_it_is_flagged() {
 fn a_delay_counts_from_the_start_of_the_publish() {
     let verdict = |at| Log::new(&[publish(1), Op { end: at * SECOND, ..deliver(1, false) }], QUEUES).early().verdict();
     assert_eq!([verdict(5), verdict(4)], [Valid, Invalid]);
+}
+
+/// The promises that are broken by these reads of a stream, after one reader has had messages 10 and 11.
+fn broken_by(reads: &[(Reader, u64, u64, bool, bool)]) -> Vec<String> {
+    let read = |process, (reader, offset, id, redelivered, acknowledged)| {
+        op(process, 1, 1, Action::Read { stream: "q", reader, offset, id: Some(id), redelivered, acknowledged })
+    };
+    let whole = [0, 1].map(|offset| read(2, (Reader::From(0), offset, 10 + offset, false, true)));
+    let ops = Vec::from_iter(whole.into_iter().chain(reads.iter().map(|each| read(3, *each))).chain([drain()]));
+    streams::check(&ops).into_iter().filter(|found| found.verdict() == Invalid).map(|found| found.promise).collect()
+}
+
+#[test]
+fn each_promise_of_streams_is_broken_by_its_own_history() {
+    let [first, second] = [0, 1].map(|offset| (Reader::Group, offset, 10 + offset, false, true));
+    assert!(broken_by(&[(Reader::Group, 1, 11, true, true), second, first]).is_empty());
+    assert_eq!(broken_by(&[first, (Reader::Group, 1, 12, false, true)]), ["all readers agree on every offset"]);
+    assert_eq!(broken_by(&[first, second, (Reader::Group, 2, 11, false, true)]), ["no publish is stored twice"]);
+    assert_eq!(broken_by(&[first, second, (Reader::From(0), 1, 11, false, true)]), ["readers skip nothing"]);
+    assert_eq!(broken_by(&[(Reader::Group, 0, 10, false, false), second]), ["groups skip nothing"]);
+    assert_eq!(broken_by(&[first, second, second]), ["every repeat is flagged"]);
 }
 
 #[test]

@@ -127,9 +127,18 @@ impl<'a> Client<'a> {
     }
 
     pub async fn consume(&self, queue: &str, exclusive: bool) -> Result<Consumer> {
+        self.consume_with(queue, exclusive, &[]).await
+    }
+
+    pub async fn consume_with(
+        &self,
+        queue: &str,
+        exclusive: bool,
+        arguments: &[(&str, AMQPValue)],
+    ) -> Result<Consumer> {
         patiently(self.channel.basic_qos(100, Default::default())).await?;
         let options = BasicConsumeOptions { exclusive, ..Default::default() };
-        patiently(self.channel.basic_consume(queue.into(), "".into(), options, FieldTable::default())).await
+        patiently(self.channel.basic_consume(queue.into(), "".into(), options, table(arguments))).await
     }
 }
 

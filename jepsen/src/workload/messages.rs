@@ -16,7 +16,7 @@ use crate::history::{Action, History, Micros, Outcome};
 /// The most unconfirmed messages of one publisher.
 const WINDOW: usize = 200;
 /// A message is missing once a queue that answers has been silent for this long. No delay comes near it.
-const SILENCE: Duration = Duration::from_secs(15);
+pub const SILENCE: Duration = Duration::from_secs(15);
 const DRAIN_PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Route {
@@ -37,7 +37,7 @@ fn body(id: u64) -> Vec<u8> {
     id.to_be_bytes().repeat(if id.is_multiple_of(37) { 4096 } else { 1 + id as usize % 64 })
 }
 
-fn id_of(received: &[u8]) -> Option<u64> {
+pub fn id_of(received: &[u8]) -> Option<u64> {
     Some(u64::from_be_bytes(*received.first_chunk()?)).filter(|&id| body(id) == received)
 }
 
@@ -87,11 +87,16 @@ pub async fn consume(clients: &Clients<'_>, queue: &'static str) {
 
 /// Consumes until every confirmed message has come, or the queue is empty and stays so.
 pub async fn drain(clients: &Clients<'_>, queue: &'static str) {
+    drain_with(clients, queue, async |client| drain_through(client, queue).await).await;
+}
+
+/// Tries on one node after another.
+pub async fn drain_with(clients: &Clients<'_>, queue: &'static str, read: impl AsyncFn(&Client<'_>) -> Result<()>) {
     let pending = clients.history.begin(Default::default(), Action::Drain { queue });
     let mut outcome = Err(anyhow!("no answer"));
     let attempts = async {
         while outcome.is_err() {
-            outcome = async { drain_through(&clients.connect(clients.any_node()).await?, queue).await }.await;
+            outcome = async { read(&clients.connect(clients.any_node()).await?).await }.await;
             sleep(Duration::from_millis(200)).await;
         }
     };

@@ -5,6 +5,7 @@ mod client;
 pub mod liveness;
 mod messages;
 mod queue;
+mod streams;
 mod timers;
 mod topology;
 
@@ -21,6 +22,7 @@ pub enum Workload {
     Claims,
     Topology,
     Timers,
+    Streams,
 }
 
 impl Workload {
@@ -31,6 +33,7 @@ impl Workload {
             Self::Claims => claims::set_up(&client).await,
             Self::Topology => topology::set_up(&client).await,
             Self::Timers => timers::set_up(&client).await,
+            Self::Streams => streams::set_up(&client).await,
         }
     }
 
@@ -41,6 +44,7 @@ impl Workload {
             Self::Claims => claims::run(clients).await,
             Self::Topology => topology::run(clients).await,
             Self::Timers => timers::run(clients).await,
+            Self::Streams => streams::run(clients).await,
         }
     }
 
@@ -49,6 +53,7 @@ impl Workload {
         match self {
             Self::Queue => queue::finish(clients).await,
             Self::Timers => timers::finish(clients).await,
+            Self::Streams => streams::finish(clients).await,
             Self::Claims | Self::Topology => {}
         }
     }
@@ -58,6 +63,7 @@ impl Workload {
         match self {
             Self::Queue => &queue::QUEUES,
             Self::Timers => &timers::DESTINATIONS,
+            Self::Streams => &streams::STREAMS,
             Self::Claims | Self::Topology => &[],
         }
     }
