@@ -303,7 +303,11 @@ impl Queue {
     }
 
     /// Returns the ids of the messages, and whether they are bound for the disk.
-    fn push(&mut self, arrival: Arrival, deadline: Option<Millis>, context: &Context) -> (Range<MessageId>, bool) {
+    fn push(&mut self, mut arrival: Arrival, deadline: Option<Millis>, context: &Context) -> (Range<MessageId>, bool) {
+        if self.is_stream() {
+            // Offsets are the ids of one lane, on disk, whatever a backup says.
+            (arrival.priority, arrival.durable) = (0, true);
+        }
         let count = arrival.chunk.count();
         let tally = Tally::of(&arrival.chunk, 0..count);
         let ids = self.lane_for(arrival.priority).extend(count);

@@ -94,6 +94,7 @@ fn a_use_that_is_refused_makes_no_queue() {
     assert!(wire.send_content(publish("", "$queue/q/$commit"), PERSISTENT, "").channel_error().starts_with("404"));
     assert!(wire.refusal(consume("$queue/q/#/x", "c")).contains("invalid filter"));
     assert!(wire.refusal(consume("$queue/q", "c").arguments(&from("soon").finish())).starts_with("406"));
+    assert!(wire.refusal(get("$queue/q/eu")).contains("only a consumer can have a filter"));
     assert!(wire.refusal(consume("$queue/amq.q", "c")).starts_with("403"));
 
     let mut user = node.add_user("user", "", ["^$", ".*", ".*"]).wire();

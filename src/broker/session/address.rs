@@ -89,6 +89,7 @@ impl Session<'_> {
     pub(super) fn source(
         &mut self,
         name: &str,
+        takes_filter: bool,
         resumption: impl FnOnce() -> Resumption,
     ) -> Result<Option<(Arc<QueueDef>, Option<Name>)>> {
         let topology = self.broker().topology.current();
@@ -97,6 +98,9 @@ impl Session<'_> {
             return Ok(Some((self.queue_for(Right::Read, self.or_last_queue(name)?)?, None)));
         };
         let filter = address.filter()?.map(Name::from);
+        if let Some(filter) = filter.as_ref().filter(|_| !takes_filter) {
+            refuse!(PreconditionFailed, "only a consumer can have a filter, such as '{filter}'");
+        }
         if vhost.queues.contains_key(address.queue) {
             return Ok(Some((self.queue_for(Right::Read, address.queue)?, filter)));
         }

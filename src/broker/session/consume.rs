@@ -110,7 +110,7 @@ impl Session<'_> {
         let (target, queue, ConsumerArguments { priority, timeout, terms }) = if queue == reply_to::NAME {
             (self.open_reply_address(no_ack)?, None, ConsumerArguments::default())
         } else {
-            let Some((queue, key)) = self.source(queue, || Resumption::of(consume))? else { return Ok(()) };
+            let Some((queue, key)) = self.source(queue, true, || Resumption::of(consume))? else { return Ok(()) };
             let mut parsed = ConsumerArguments::parse(arguments, &queue.config(), &queue)?;
             parsed.terms.filter.key = key;
             self.check_reader(&queue, &parsed.terms, no_ack)?;
@@ -252,12 +252,11 @@ impl Session<'_> {
     }
 
     pub fn get(&mut self, queue: &str, no_ack: bool) -> Result<()> {
-        let Some((queue, key)) = self.source(queue, || Resumption::Get(queue.into(), no_ack))? else { return Ok(()) };
+        let Some((queue, _)) = self.source(queue, false, || Resumption::Get(queue.into(), no_ack))? else {
+            return Ok(());
+        };
         if queue.declared().is_log() {
             refuse!(NotImplemented, "basic.get not supported by stream queues {queue}");
-        }
-        if let Some(filter) = key {
-            refuse!(PreconditionFailed, "basic.get takes no filter, such as '{filter}'");
         }
         let target = queue.target;
         let fits = |number: &u32| {
