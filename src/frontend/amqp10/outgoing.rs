@@ -334,13 +334,14 @@ impl Connection {
             Some(RELEASED) => Some(Outcome::Requeue),
             Some(MODIFIED) => {
                 let [failed, undeliverable, added] = state.fields()?;
-                // Only these are annotations to every protocol.
                 annotations = to_table(added)?;
-                if let Some((name, _)) = annotations.view().iter().find(|(name, _)| !name.starts_with(b"x-")) {
+                // Only `x-` headers are annotations to every protocol, and the broker trusts a dead letter's history.
+                let barred = |name: &&[u8]| !name.starts_with(b"x-") || *name == b"x-death";
+                if let Some(name) = annotations.view().iter().map(|(name, _)| name).find(barred) {
+                    let name = name.escape_ascii();
                     return Err(fault!(
                         AmqpError::InvalidField,
-                        "the annotation '{}' does not begin with x-",
-                        name.escape_ascii()
+                        "'{name}' cannot be annotated: use another name with x-"
                     ));
                 }
                 Some(modified(failed.flag()?, undeliverable.flag()?))

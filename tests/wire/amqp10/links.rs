@@ -90,6 +90,10 @@ fn each_outcome_has_its_effect() {
     peer.settle(again[0].id, again[0].id, modified(false, false, &"x".repeat(2 * KIB)));
     assert_eq!(peer.link_error(), "precondition-failed");
     assert_eq!(wire.counts("q"), (2, 0));
+
+    let message_annotations = Some([("x-death".into(), Value::Null)].into_iter().collect());
+    let forged = Modified { delivery_failed: None, undeliverable_here: Some(true), message_annotations };
+    assert_eq!(peer.settle(0, 0, DeliveryState::Modified(forged)).connection_error(), "invalid-field");
 }
 
 #[test]
