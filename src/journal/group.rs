@@ -77,10 +77,11 @@ impl Group {
         Ok(())
     }
 
-    /// Stops the replica, and deletes what it stored.
-    pub async fn erase(&self) {
+    /// Returns the end of its log once that is stored, so that the replica can be started again, or erased.
+    pub async fn stop(&self) -> Option<LogId> {
         _ = self.raft.shutdown().await;
-        self.keys.erase(self.last_log_id()).await;
+        self.keys.storage.written(Vec::new(), crate::storage::Urgency::Sync).await;
+        self.last_log_id()
     }
 
     pub fn status(&self) -> RaftServerMetrics<Types> {

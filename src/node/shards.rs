@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -12,7 +13,7 @@ use tokio::task::JoinSet;
 use super::Node;
 use crate::cluster::Network;
 use crate::ids::{GroupId, Incarnation, QueueId, ShardId};
-use crate::journal::{Group, Keyspace};
+use crate::journal::{Group, Keyspace, LogId};
 use crate::shard::{self, Handle, ShardMachine, Surroundings};
 use crate::topology::{Applied, Change, Record, Removal, ShardDef, ShardKind};
 
@@ -51,39 +52,67 @@ impl Node {
 
     async fn keep_hosting(self: Arc<Self>) -> anyhow::Result<()> {
         let (mut replanned, mut hosted) = (self.shards.replanned.subscribe(), BTreeMap::new());
-        self.erase_leftovers().await;
+        let mut leftovers = self.find_leftovers();
         loop {
             let (topology, own) = (self.topology.current(), self.cluster.node);
             for def in topology.shards.values().filter(|def| def.is_on(own)) {
                 if let Entry::Vacant(place) = hosted.entry(def.id) {
+                    leftovers.remove(&def.id);
                     place.insert(self.start_shard(def).await?);
                 }
             }
-            let moved = hosted.extract_if(.., |id, _| topology.shards.get(id).is_none_or(|def| !def.is_on(own)));
+            let moved = hosted.extract_if(.., |id, _| !self.is_planned_here(*id));
             for (id, Hosted { keys, group, mut tasks }) in moved.collect::<Vec<_>>() {
                 tasks.shutdown().await;
                 self.set_leading(id, None);
                 self.cluster.remove_group(id);
                 match group {
-                    Some(group) => group.erase().await,
+                    Some(group) => _ = leftovers.insert(id, (keys, group.stop().await)),
                     None => keys.erase(None).await,
                 }
             }
-            replanned.changed().await?;
+            if leftovers.is_empty() {
+                replanned.changed().await?;
+                continue;
+            }
+            // A shard may have come back while this node's topology was behind, and its leader may count on what the
+            // replica has stored. It has stopped answering, so a topology that is read from now on settles that.
+            tokio::select! {
+                () = self.catch_up_with_topology() => {}
+                _ = replanned.changed() => continue,
+            }
+            for (id, (keys, last)) in std::mem::take(&mut leftovers) {
+                if !self.is_planned_here(id) {
+                    keys.erase(last).await;
+                }
+            }
+        }
+    }
+
+    fn is_planned_here(&self, shard: ShardId) -> bool {
+        self.topology.current().shards.get(&shard).is_some_and(|def| def.is_on(self.cluster.node))
+    }
+
+    /// Returns once this node has applied every change that was committed before the call.
+    async fn catch_up_with_topology(&self) {
+        let group = &self.topology.group;
+        let read = async || {
+            let index = self.cluster.confirm_leader(group.leader().await?.0, GroupId::TOPOLOGY).await?;
+            group.await_applied(index).await
+        };
+        while read().await.is_err() {
+            tokio::time::sleep(Duration::from_millis(100)).await;
         }
     }
 
     /// The last process may have ended between learning that a shard had moved away, and erasing it.
-    async fn erase_leftovers(&self) {
-        let topology = self.topology.current();
-        for id in (1..=topology.shards.keys().next_back().map_or(0, |last| last.0)).map(GroupId) {
+    fn find_leftovers(&self) -> BTreeMap<ShardId, (Arc<Keyspace>, Option<LogId>)> {
+        let last = self.topology.current().shards.keys().next_back().map_or(0, |last| last.0);
+        let stored = |id| {
             let keys = Keyspace::open(self.storage.clone(), id);
-            if topology.shards.get(&id).is_none_or(|def| !def.is_on(self.cluster.node))
-                && let Some(applied) = keys.last_applied()
-            {
-                keys.erase(Some(applied)).await;
-            }
-        }
+            keys.last_applied().map(|applied| (id, (keys, Some(applied))))
+        };
+        (1..=last).map(GroupId).filter(|id| !self.is_planned_here(*id)).filter_map(stored).collect()
     }
 
     async fn start_shard(self: &Arc<Self>, def: &ShardDef) -> anyhow::Result<Hosted> {

@@ -64,6 +64,32 @@ fn a_dead_node_with_one_copy_queues_is_removed_only_by_force_and_can_join_again(
 }
 
 #[test]
+fn a_node_catches_up_with_shards_that_left_and_came_back_while_it_was_away() {
+    let mut cluster = Cluster::start();
+    let queue = cluster.queue_led_by(0, "orders", &table().finish());
+    cluster[0].wire().store(&queue, &numbered(10));
+    cluster[2].stop();
+    cluster.add_node();
+    let moving = |shard: &serde_json::Value| shard["kind"] == "replicated" && shard["moving"] == true;
+    let status = || cluster[0].api("cluster");
+    let on_newcomer =
+        |shard: &serde_json::Value| shard["replicas"].as_array().unwrap().contains(&cluster[3].name().into());
+    wait_until("a shard has moved", || {
+        status()["shards"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|shard| shard["kind"] == "replicated" && on_newcomer(shard) && !moving(shard))
+    });
+    assert_eq!(cluster[0].http("PUT", &format!("/api/cluster/nodes/{}/drain", cluster[3].host)).0, 204);
+
+    cluster[2].restart(|_| {});
+    cluster.must(&["drain", &cluster[3].host]);
+    cluster[0].kill();
+    assert_eq!(cluster[2].wire().sweep(&queue, 10), numbered(10));
+}
+
+#[test]
 fn a_drained_node_is_not_ready_and_takes_its_share_again_when_undrained() {
     let mut cluster = Cluster::start();
     let queue = cluster.queue_led_by(2, "orders", &table().finish());
