@@ -45,7 +45,8 @@ const ROUTES: [(&str, &str); 6] = [
         GET policies/%2f, GET policies/%2f/p, GET operator-policies/%2f, GET operator-policies/%2f/p,
         GET vhost-limits/%2f, GET vhosts/%2f/connections, GET vhosts/%2f/channels, GET consumers/%2f,
         GET aliveness-test/%2f, GET queues/%2f/q/messages, POST queues/%2f/q/redrive, POST queues/%2f/q/move,
-        PATCH queues/%2f/q/arguments, GET delayed-messages/%2f",
+        PATCH queues/%2f/q/arguments, GET delayed-messages/%2f, GET queues/%2f/s/groups,
+        ?DELETE queues/%2f/s/groups/none",
     ),
     (
         MONITORS,
@@ -117,19 +118,24 @@ fn each_route_serves_exactly_the_users_that_it_should() {
     for kind in ["policies", "operator-policies"] {
         assert_eq!(node.logged_in("PUT", &node.path_of(kind, "p"), &body_for("")).0, 201);
     }
+    node.put("/api/queues/%2f/s", &json!({ "durable": true, "arguments": { "x-queue-type": "stream" } }));
     let watched = node.wire();
     let connection = watched.name().replace(' ', "%20").replace('>', "%3E");
     for user in ["nobody"].into_iter().chain(USERS.map(|(name, _)| name)) {
         for (allowed, request) in ROUTES.iter().flat_map(|(who, all)| all.split(',').map(move |each| (who, each))) {
             let (method, route) = request.trim().split_once(' ').unwrap();
             let path = format!("/api/{route}").replace("NODE", &node.host).replace("CONNECTION", &connection);
-            let (path, verb) = (path.replace("/api/..", ""), method.trim_start_matches('!'));
+            let (path, verb) = (path.replace("/api/..", ""), method.trim_start_matches(['!', '?']));
             let status = match user {
                 "nobody" => node.fetch(&format!("{verb} {path}"), &["accept: */*"]).0,
                 _ => node.as_user(user, "secret").logged_in(verb, &path, &body_for(route)).0,
             };
             // These cannot succeed here, as a drain of a lone node cannot, but get as far as saying so.
-            let served = if method.starts_with('!') { 400..401 } else { 200..205 };
+            let served = match &method[..1] {
+                "!" => 400..401,
+                "?" => 404..405,
+                _ => 200..205,
+            };
             let expected = if allowed.split(' ').any(|name| name == user) { served } else { 401..402 };
             assert!(expected.contains(&status), "{user} got {status} for {verb} {path}");
         }
