@@ -13,11 +13,14 @@ fn lose_log(node: &Node) {
 #[test]
 fn a_damaged_member_rebuilds_from_its_peers_and_keeps_only_the_copies_that_matter() {
     let mut cluster = Cluster::start_with(&QUICK);
+    // Damage takes a whole write, so this comes well apart from what the repair at the end needs.
+    cluster[2].wire().call(declare_exchange("<spoilt>", "direct"));
     cluster[2].wire().call(declare("replicated").durable());
+    cluster[2].wire().store("replicated", &["a", "b"]);
     cluster[2].wire().call(declare("one-copy").durable().arguments(&queue_type("classic")));
-    cluster[2].wire().store("replicated", &["a", "b"]).store("one-copy", &["only here"]);
+    cluster[2].wire().store("one-copy", &["only here"]);
     cluster[2].kill();
-    cluster[2].spoil(".log", "leveret@");
+    cluster[2].spoil(".log", "<spoilt>");
     cluster[2].restart(|_| {});
     assert!(cluster[2].log().contains("1 one-copy queues come back empty"));
     assert!(cluster.must(&["status"]).contains("1 queues lost their messages"));
