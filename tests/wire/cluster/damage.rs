@@ -13,12 +13,12 @@ fn lose_log(node: &Node) {
 #[test]
 fn a_damaged_member_rebuilds_from_its_peers_and_keeps_only_the_copies_that_matter() {
     let mut cluster = Cluster::start_with(&QUICK);
-    // Damage takes a whole write, so this comes well apart from what the repair at the end needs.
-    cluster[2].wire().call(declare_exchange("<spoilt>", "direct"));
     cluster[2].wire().call(declare("replicated").durable());
-    cluster[2].wire().store("replicated", &["a", "b"]);
     cluster[2].wire().call(declare("one-copy").durable().arguments(&queue_type("classic")));
-    cluster[2].wire().store("one-copy", &["only here"]);
+    cluster[2].wire().store("replicated", &["a", "b"]).store("one-copy", &["only here"]);
+    // Damage takes a whole write. Between two of the node's own confirms, that holds nothing from before.
+    cluster[2].wire().call(declare_exchange("<spoilt>", "direct"));
+    cluster[2].wire().store("one-copy", &["may go with it"]);
     cluster[2].kill();
     cluster[2].spoil(".log", "<spoilt>");
     cluster[2].restart(|_| {});
@@ -44,7 +44,7 @@ fn a_damaged_member_rebuilds_from_its_peers_and_keeps_only_the_copies_that_matte
     assert!(String::from_utf8(try_repair(&copy, &[]).stderr).unwrap().contains("Pass --alone"));
     repair(&copy, &["--alone"]);
     let alone = Node::new().option("--data-dir", copy.to_str().unwrap()).started();
-    assert_eq!(alone.connect().drain("one-copy"), ["only here"]);
+    assert_eq!(alone.connect().drain("one-copy")[0], "only here");
 }
 
 #[test]
