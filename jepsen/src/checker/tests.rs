@@ -130,3 +130,10 @@ fn a_late_recovery_counts_only_on_a_machine_with_cpu_to_spare() {
     let verdict = |took, starved| liveness::recovery(&[op(0, 0, took, Action::Recover { starved })]).verdict();
     assert_eq!([verdict(10, true), verdict(11, false), verdict(11, true)], [Valid, Invalid, Unknown]);
 }
+
+#[test]
+fn a_slow_bind_may_owe_its_success_to_a_declare_that_began_after_a_publish() {
+    let returned = |at| Op { outcome: Outcome::Fail("returned".into()), ..step(at, at + 1, Step::PublishToQueue) };
+    let verdict = |at| topology::check(&[step(1, 9, Step::Bind), step(4, 5, Step::Declare), returned(at)])[1].verdict();
+    assert_eq!([verdict(2), verdict(6)], [Valid, Invalid]);
+}

@@ -55,7 +55,9 @@ pub fn check(ops: &[Op]) -> [Finding; 2] {
         for publish in publishes.into_iter().filter(|(_, op)| !matches!(op.outcome, Outcome::Unknown(_))) {
             // A later change may be answered by a node that is behind the one that took the publish.
             let earlier = changes.iter().copied().filter(|(_, op)| op.start <= publish.1.end);
-            obeyed.expect(first_impossible(&Vec::from_iter(earlier.chain([publish]))).is_none(), || describe(publish));
+            // A change that ends after the publish may owe its answer to one of those, so it proves nothing.
+            let impossible = first_impossible(&Vec::from_iter(earlier.chain([publish])));
+            obeyed.expect(impossible.is_none_or(|(_, op)| op.end > publish.1.end), || describe(publish));
         }
     }
     [linearizable, obeyed]
