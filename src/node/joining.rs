@@ -16,7 +16,7 @@ use crate::error::Code;
 use crate::ids::{Name, NodeId};
 use crate::journal::Group;
 use crate::settings::Settings;
-use crate::topology::{Command, Membership, Stay};
+use crate::topology::{Command, Membership, ShardDef, ShardKind, Stay};
 
 const RETRY: Duration = Duration::from_millis(100);
 const POLL: Duration = Duration::from_millis(5);
@@ -211,7 +211,9 @@ impl Node {
         let mut goals = foldhash::HashMap::default();
         loop {
             let topology = self.topology.current();
-            let mut own = topology.shards.values().filter(|shard| shard.replicas.contains(&node));
+            // A new shard has no queues, and its founder may be a node that is down.
+            let unopened = |shard: &ShardDef| shard.kind == ShardKind::Replicated && shard.founders.is_some();
+            let mut own = topology.shards.values().filter(|shard| shard.replicas.contains(&node) && !unopened(shard));
             let caught_up = own.all(|shard| {
                 let Ok(group) = self.cluster.group(shard.id) else {
                     return self.cluster.leader_of(shard.id) == Some(node);

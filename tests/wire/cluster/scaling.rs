@@ -90,6 +90,20 @@ fn a_node_catches_up_with_shards_that_left_and_came_back_while_it_was_away() {
 }
 
 #[test]
+fn nodes_that_join_while_another_is_down_become_ready() {
+    let mut cluster = Cluster::start();
+    let queue = cluster.queue_led_by(0, "orders", &table().finish());
+    cluster[0].wire().store(&queue, &numbered(10));
+    cluster[2].stop();
+    // Each brings new shards, of which the node that is down may be the founder.
+    (0..2).for_each(|_| cluster.add_node());
+    assert_eq!(cluster[4].wire().sweep(&queue, 10), numbered(10));
+
+    cluster[2].restart(|_| {});
+    cluster.await_balance();
+}
+
+#[test]
 fn a_drained_node_is_not_ready_and_takes_its_share_again_when_undrained() {
     let mut cluster = Cluster::start();
     let queue = cluster.queue_led_by(2, "orders", &table().finish());
