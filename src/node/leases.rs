@@ -14,7 +14,6 @@ use crate::broker::Broker;
 use crate::cluster::Status;
 use crate::ids::Incarnation;
 use crate::journal::Term;
-use crate::storage::record;
 use crate::topology::{Command, Membership};
 
 const RENEW_EVERY: Duration = Duration::from_millis(400);
@@ -139,8 +138,7 @@ impl Node {
 
     /// Only in the term that found it silent: the next leader counts afresh.
     async fn end(self: Arc<Self>, term: Term, incarnation: Incarnation) {
-        let (group, payload) =
-            (&self.topology.group, record::encode(&Command::Membership(Membership::End(incarnation))));
+        let (group, payload) = (&self.topology.group, Command::Membership(Membership::End(incarnation)).into_payload());
         let write = async {
             while group.write(term, payload.clone()).await.is_err() {
                 sleep(LOOK_EVERY).await;

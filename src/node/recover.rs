@@ -12,7 +12,7 @@ use crate::cluster::{Cluster, Network};
 use crate::ids::{GroupId, Name, ShardId};
 use crate::journal::{Group, Keyspace, take_over};
 use crate::shard::{ShardMachine, forget_runs_without_chunks};
-use crate::storage::{Damage, Directory, Storage, Urgency, record};
+use crate::storage::{Damage, Directory, Storage, Urgency};
 use crate::topology::{Command, Membership, ShardKind, Topology};
 
 /// What a stopped node's disk holds. Nothing is changed before [`Survivor::recover`].
@@ -75,7 +75,7 @@ impl Survivor {
         }
         let command =
             Command::Membership(Membership::Recover { node: self.storage.node_id(), shards: self.shards.clone() });
-        Ok(take_over(Keyspace::open(self.storage.clone(), GroupId::TOPOLOGY), Some(record::encode(&command))).await?)
+        Ok(take_over(Keyspace::open(self.storage.clone(), GroupId::TOPOLOGY), Some(command.into_payload())).await?)
     }
 
     pub async fn close(&self) {

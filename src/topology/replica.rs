@@ -4,41 +4,27 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use bytes::Bytes;
 use futures_util::future::join_all;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 
-use super::records::Change;
+use super::machine::{Applied, Shared, TopologyMachine};
+use super::tickets::Tickets;
 use super::{Command, Topology};
-use crate::blocking::aside;
 use crate::cluster::{Cluster, Network};
 use crate::error::{Result, refusal};
 use crate::ids::{GroupId, Incarnation, NodeId};
-use crate::journal::{Group, Keyspace, Machine, Proposal};
-use crate::storage::{Op, Storage, record};
+use crate::journal::{Group, Keyspace};
+use crate::storage::{Storage, record};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_millis(20);
-
-/// News for the rest of the node, sent once the new topology can be read.
-pub enum Applied {
-    Changes(Vec<Change>),
-    /// Anything may have changed.
-    Loaded,
-}
-
-#[derive(Default)]
-struct Shared {
-    current: ArcSwap<Topology>,
-    /// The log index of the last change.
-    changed: watch::Sender<u64>,
-}
 
 pub struct Replica {
     shared: Arc<Shared>,
     /// A topology that every node with a lease has applied.
     settled: ArcSwap<(u64, Arc<Topology>)>,
+    tickets: Tickets,
     pub group: Group,
     pub cluster: Arc<Cluster>,
 }
@@ -53,10 +39,11 @@ impl Replica {
         // Bounded by the pace of the log: an item costs an fsync to make, and the reader never waits.
         let (news, receiver) = mpsc::unbounded_channel();
         let (keys, machine) =
-            (Keyspace::open(storage, GroupId::TOPOLOGY), Box::new(TopologyMachine { shared: shared.clone(), news }));
+            (Keyspace::open(storage, GroupId::TOPOLOGY), Box::new(TopologyMachine::new(shared.clone(), news)));
         let group = Group::start(keys, machine, Network(cluster.clone(), GroupId::TOPOLOGY), entries_kept).await?;
         cluster.add_group(group.clone());
-        let replica = Arc::new(Self { shared, settled: ArcSwap::default(), group, cluster });
+        let tickets = Tickets::new(cluster.node);
+        let replica = Arc::new(Self { shared, settled: ArcSwap::default(), tickets, group, cluster });
         tokio::spawn(replica.clone().keep_settled());
         Ok((replica, receiver))
     }
@@ -114,7 +101,8 @@ impl Replica {
     /// Returns once this node has applied the command, however long that takes. Other nodes may be behind.
     pub async fn propose(&self, command: &Command) -> Result<()> {
         let stopped = |error| refusal!(InternalError, "the topology has stopped: {error}");
-        let payload = record::encode(command);
+        let drawn = self.tickets.draw();
+        let payload = record::encode(&(Some(drawn.ticket), command));
         loop {
             let (leader, term) = self.group.leader().await.map_err(stopped)?;
             tokio::select! {
@@ -128,7 +116,7 @@ impl Replica {
                     }
                     Err(_) => sleep(RETRY).await,
                 },
-                // Trying twice does no harm: commands say what should be so, not what to add.
+                // The entry may be committed all the same. Then its ticket gets the repeat the first answer.
                 () = self.group.superseded(term) => {}
             }
         }
@@ -170,50 +158,5 @@ impl Replica {
             }
             _ = changed.changed().await;
         }
-    }
-}
-
-struct TopologyMachine {
-    shared: Arc<Shared>,
-    news: mpsc::UnboundedSender<Applied>,
-}
-
-impl TopologyMachine {
-    fn publish(&self, topology: Topology, news: Applied) {
-        let index = topology.index;
-        self.shared.current.store(topology.into());
-        self.shared.changed.send_replace(index);
-        _ = self.news.send(news);
-    }
-}
-
-impl Topology {
-    pub fn stored(keys: &Keyspace) -> Self {
-        let mut topology = Self { index: keys.last_applied().map_or(0, |id| id.index), ..Self::default() };
-        keys.scan(&[], &[u8::MAX], |_, value| {
-            topology.put(record::decode(value));
-            true
-        });
-        topology
-    }
-}
-
-impl Machine for TopologyMachine {
-    fn load(&mut self, keys: &Keyspace) {
-        self.publish(Topology::stored(keys), Applied::Loaded);
-    }
-
-    fn apply(&mut self, index: u64, proposal: Proposal, keys: &Keyspace, ops: &mut Vec<Op>) -> Bytes {
-        let command: Command = aside(proposal.payload.len(), || record::decode(&proposal.payload));
-        let outcome = aside(command.weight(), || {
-            let (topology, changes) = self.shared.current.load().after(command)?;
-            ops.extend(changes.iter().map(|change| match change {
-                Change::Put(record) => keys.put(&record.key(), record::encode(record)),
-                Change::Remove(record) => keys.delete(&record.key()),
-            }));
-            self.publish(Topology { index, ..topology }, Applied::Changes(changes));
-            Result::<()>::Ok(())
-        });
-        record::encode(&outcome)
     }
 }

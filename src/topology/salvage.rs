@@ -1,9 +1,10 @@
 //! The topology of a lone node, from records and log entries of which any may be missing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use bytes::Bytes;
 
+use super::machine::Entry;
 use super::records::{Change, Draft, Record};
 use super::{Counters, Destination, NodeDef, QueueDef, ShardDef, ShardKind, Target, Topology, VhostDef};
 use crate::ids::{Name, NodeId, QueueId, ShardId};
@@ -39,9 +40,12 @@ impl Salvage {
             next = applied.map_or(u64::MAX, |index| index + 1);
         }
         let Some(mut topology) = whole(&records) else { return Self { records } };
+        let mut tickets = HashSet::new();
         let rest = keys.entries_left().filter(|(index, _)| *index >= next).zip(0..);
         for ((_, proposal), _) in rest.take_while(|((index, _), place)| index - next == *place) {
-            let after = proposal.and_then(|proposal| topology.after(record::decode(&proposal.payload)).ok());
+            let entry: Option<Entry> = proposal.map(|proposal| record::decode(&proposal.payload));
+            let new = entry.filter(|(ticket, _)| ticket.is_none_or(|ticket| tickets.insert(ticket)));
+            let after = new.and_then(|(_, command)| topology.after(command).ok());
             let Some((after, changes)) = after else { continue };
             topology = after;
             store(changes, &mut records);
