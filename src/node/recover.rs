@@ -60,18 +60,8 @@ impl Survivor {
         self.storage
             .directory
             .update(|identity| (identity.cluster, identity.removed) = (rand::random_range(1..1 << 53), false))?;
-        let alone =
-            Cluster::new(self.storage.node_id(), 0, Ipv4Addr::LOCALHOST.into(), String::new(), None, Duration::ZERO);
         for &shard in &self.shards {
-            let keys = Keyspace::open(self.storage.clone(), shard);
-            take_over(keys.clone(), None).await?;
-            let group =
-                Group::start(keys.clone(), Box::<ShardMachine>::default(), Network(alone.clone(), shard), 0).await?;
-            group.lead().await?;
-            group.raft.write_blank().await?;
-            group.raft.shutdown().await?;
-            self.storage.written(Vec::new(), Urgency::Now).await;
-            self.storage.written(forget_runs_without_chunks(&keys), Urgency::Sync).await;
+            go_on_alone(Keyspace::open(self.storage.clone(), shard)).await?;
         }
         let command =
             Command::Membership(Membership::Recover { node: self.storage.node_id(), shards: self.shards.clone() });
@@ -81,4 +71,17 @@ impl Survivor {
     pub async fn close(&self) {
         self.storage.close().await;
     }
+}
+
+/// Makes a stopped replica the only member of its shard.
+pub(super) async fn go_on_alone(keys: Arc<Keyspace>) -> anyhow::Result<()> {
+    let (storage, shard) = (&keys.storage, keys.group);
+    let alone = Cluster::new(storage.node_id(), 0, Ipv4Addr::LOCALHOST.into(), String::new(), None, Duration::ZERO);
+    take_over(keys.clone(), None).await?;
+    let group = Group::start(keys.clone(), Box::<ShardMachine>::default(), Network(alone, shard), 0).await?;
+    group.lead().await?;
+    group.raft.write_blank().await?;
+    group.stop().await;
+    storage.written(forget_runs_without_chunks(&keys), Urgency::Sync).await;
+    Ok(())
 }

@@ -11,6 +11,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use super::Node;
+use super::recover::go_on_alone;
 use crate::cluster::Network;
 use crate::ids::{GroupId, Incarnation, QueueId, ShardId};
 use crate::journal::{Group, Keyspace, LogId};
@@ -61,15 +62,26 @@ impl Node {
                     place.insert(self.start_shard(def).await?);
                 }
             }
-            let moved = hosted.extract_if(.., |id, _| !self.is_planned_here(*id));
-            for (id, Hosted { keys, group, mut tasks }) in moved.collect::<Vec<_>>() {
+            let ended = hosted.extract_if(.., |id, shard| !self.is_planned_here(*id) || self.is_stranded(shard));
+            let mut restart = false;
+            for (id, shard) in ended.collect::<Vec<_>>() {
+                let (stranded, Hosted { keys, group, mut tasks }) = (self.is_stranded(&shard), shard);
                 tasks.shutdown().await;
                 self.set_leading(id, None);
                 self.cluster.remove_group(id);
-                match group {
-                    Some(group) => _ = leftovers.insert(id, (keys, group.stop().await)),
-                    None => keys.erase(None).await,
+                let Some(group) = group else {
+                    keys.erase(None).await;
+                    continue;
+                };
+                leftovers.insert(id, (keys.clone(), group.stop().await));
+                if stranded {
+                    tracing::warn!("shard {} was moving to a node that is lost, so it goes on from here", id.0);
+                    go_on_alone(keys).await?;
+                    restart = true;
                 }
+            }
+            if restart {
+                continue;
             }
             if leftovers.is_empty() {
                 replanned.changed().await?;
@@ -91,6 +103,17 @@ impl Node {
 
     fn is_planned_here(&self, shard: ShardId) -> bool {
         self.topology.current().shards.get(&shard).is_some_and(|def| def.is_on(self.cluster.node))
+    }
+
+    /// A one-copy shard has two voters while it moves, and so no majority once its destination is lost for good.
+    fn is_stranded(&self, shard: &Hosted) -> bool {
+        let (topology, own) = (self.topology.current(), self.cluster.node);
+        let def = topology.shards.get(&shard.keys.group);
+        let source = def.is_some_and(|def| def.kind == ShardKind::OneCopy && def.depends_on(own));
+        shard.group.as_ref().filter(|_| source).is_some_and(|group| {
+            let others = Vec::from_iter(group.status().membership_config.voter_ids().filter(|voter| *voter != own));
+            !others.is_empty() && others.iter().all(|voter| topology.removed.contains_key(voter))
+        })
     }
 
     /// Returns once this node has applied every change that was committed before the call.

@@ -39,7 +39,7 @@ impl ShardDef {
     }
 
     /// Whether it may have no other copy than this node's, or cannot be founded without it.
-    pub(super) fn depends_on(&self, node: NodeId) -> bool {
+    pub fn depends_on(&self, node: NodeId) -> bool {
         match (&self.founders, self.kind) {
             (Some(founders), _) => founders[0] == node || founders.len() == 2 && founders[1] == node,
             (None, ShardKind::Replicated) => false,

@@ -104,6 +104,49 @@ fn nodes_that_join_while_another_is_down_become_ready() {
 }
 
 #[test]
+fn a_one_copy_queue_outlives_the_node_that_it_was_moving_to() {
+    let home = tempfile::tempdir().unwrap();
+    let file = home.path().join("definitions.json");
+    std::fs::write(&file, "{}").unwrap();
+    let mut cluster = Cluster::start_with(&[("DEFINITIONS_FILE", file.display().to_string().leak())]);
+    cluster.add_node();
+    cluster.await_balance();
+    cluster[0].wire().call(declare("one-copy").durable().arguments(&queue_type("classic")));
+    cluster[0].wire().store("one-copy", &numbered(10));
+
+    // A node that waits for its definitions takes replicas but no lead, which halts a move when it has two voters.
+    std::fs::remove_file(&file).unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, &file, rustix::fs::Mode::RUSR).unwrap();
+    cluster[1..].iter_mut().for_each(Node::kill);
+    cluster[1..].iter_mut().for_each(Node::spawn);
+    let drain = format!("/api/cluster/nodes/{}/drain", cluster[0].host);
+    settles_at(204, || cluster[0].http("PUT", &drain).0);
+    let mut destination = None;
+    wait_until("the destination votes", || {
+        let shards = cluster.status()["shards"].as_array().cloned().unwrap_or_default();
+        let moving = shards.iter().find(|shard| shard["queues"] == 1 && shard["voters"][1].is_string());
+        destination = moving.and_then(|shard| cluster.iter().position(|node| shard["replicas"][0] == node.name()));
+        destination.is_some()
+    });
+
+    let destination = destination.unwrap();
+    cluster[destination].wipe();
+    std::fs::remove_file(&file).unwrap();
+    std::fs::write(&file, "{}").unwrap();
+    for place in 1..4 {
+        if place != destination {
+            cluster[place].kill();
+        }
+        cluster[place].spawn();
+    }
+    cluster[1..].iter_mut().for_each(Node::await_ready);
+    cluster.must(&["drain", &cluster[0].host]);
+    assert!(cluster[0].log().contains("was moving to a node that is lost"));
+    cluster[0].kill();
+    assert_eq!(cluster[1].wire().sweep("one-copy", 10), numbered(10));
+}
+
+#[test]
 fn a_drained_node_is_not_ready_and_takes_its_share_again_when_undrained() {
     let mut cluster = Cluster::start();
     let queue = cluster.queue_led_by(2, "orders", &table().finish());
