@@ -70,6 +70,11 @@ impl Cluster {
         }
     }
 
+    /// Whether a node has crashed, is stopping or has long been silent. A short silence does not count.
+    pub fn is_gone(&self, node: NodeId) -> bool {
+        self.peer(node).is_ok_and(|peer| peer.willing.lock().is_none())
+    }
+
     fn note_leaders(&self, node: NodeId, leading: &BTreeMap<GroupId, Term>) {
         self.leaders.send_if_modified(|leaders| {
             let newer =

@@ -82,6 +82,23 @@ impl Replica {
         }
     }
 
+    /// Whether a node that is gone still has its claims.
+    pub fn expects_release(&self) -> bool {
+        self.current().nodes.values().any(|node| node.stay.is_some() && self.cluster.is_gone(node.id))
+    }
+
+    /// Waits until the nodes that are gone have lost their claims, or are back. Their clients connect again sooner
+    /// than that, and most libraries give up for good when they are refused what they held.
+    pub async fn await_release(&self) {
+        let release = async {
+            while self.expects_release() {
+                sleep(RETRY).await;
+            }
+        };
+        _ = timeout(3 * self.cluster.lease.node_timeout, release).await;
+        self.settle().await;
+    }
+
     /// Returns once the change is durable, and every later publish on any node obeys it.
     pub async fn change(&self, command: Command) -> Result<()> {
         let change = async {

@@ -9,7 +9,7 @@ use crate::auth::Right;
 use crate::broker::admin::refused;
 use crate::broker::client::Purpose;
 use crate::broker::reports::ConsumerReport;
-use crate::broker::{Completion, Output, Traffic};
+use crate::broker::{Broker, Completion, Output, Traffic};
 use crate::error::{Result, refuse};
 use crate::ids::{Name, ShardId};
 use crate::message::TableRef;
@@ -33,6 +33,8 @@ pub struct Consume<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Starting,
+    /// It was refused once, and has waited for claims to be released.
+    Retrying,
     Subscribed,
     Cancelling,
     /// The broker is cancelling it, since it may no longer read its queue.
@@ -161,7 +163,19 @@ impl Session<'_> {
         Ok(())
     }
 
-    fn subscribe(&mut self, number: u32, purpose: Purpose) {
+    /// Returns whether a consumer that was refused waits, and gets one more try.
+    pub(super) fn await_release(&mut self, number: u32) -> bool {
+        let expected = self.broker().topology.expects_release();
+        let consumer = self.state.consumers.get_mut(&number).expect("an awaited consumer is kept");
+        let first = std::mem::replace(&mut consumer.phase, Phase::Retrying) == Phase::Starting;
+        let release = async |broker: Arc<Broker>| {
+            broker.topology.await_release().await;
+            Ok(Completion::Done)
+        };
+        expected && first && self.spawn(release).is_ok()
+    }
+
+    pub(super) fn subscribe(&mut self, number: u32, purpose: Purpose) {
         let consumer = &self.state.consumers[&number];
         let asks = consumer.is_limited() && self.state.shared_limit.limit > 0;
         let resumed = consumer.position.map(|offset| Terms {
@@ -283,7 +297,9 @@ impl Session<'_> {
             Notice::Deliver(delivery) => self.deliver(number, epoch, delivery, getting),
             Notice::Offer(messages) => self.grant(number, messages),
             Notice::Spent(grant) => self.drained(grant),
-            Notice::Position(offset) if consumer.phase == Phase::Starting => consumer.position = Some(offset),
+            Notice::Position(offset) if matches!(consumer.phase, Phase::Starting | Phase::Retrying) => {
+                consumer.position = Some(offset)
+            }
             Notice::Watch => self.watch(number),
             Notice::Drained(1..) | Notice::Cancelled if getting => {
                 self.state.awaited = None;

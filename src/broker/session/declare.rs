@@ -132,7 +132,13 @@ impl Session<'_> {
         let (existed, vhost) = (self.queue(&name).is_ok(), self.shared.vhost.clone());
         self.spawn(|broker| async move {
             loop {
-                broker.change(command.clone()).await?;
+                match broker.change(command.clone()).await {
+                    Err(error) if error.code == Code::ResourceLocked && broker.topology.expects_release() => {
+                        broker.topology.await_release().await;
+                        broker.change(command.clone()).await?;
+                    }
+                    declared => declared?,
+                }
                 let queue = broker.topology.current().vhost(&vhost)?.queues.get(&name).cloned();
                 let Some(queue) = queue.filter(|_| existed) else {
                     return Ok(Completion::Queue(name, Status::default()));

@@ -33,6 +33,7 @@ use super::client::{Completion, Event, Happening, Output, Purpose, Shared};
 use super::reports::ChannelReport;
 use crate::error::{Result, refusal};
 use crate::ids::{ConsumerId, Name, SessionId};
+use crate::queue::Declined;
 use crate::shard::protocol::{Answer, Command};
 use crate::topology::QueueDef;
 
@@ -41,6 +42,8 @@ enum Awaited {
     /// Not from a shard: the queue of an address is being made.
     Creation(Box<address::Resumption>),
     Subscribe(u32, Option<Arc<QueueDef>>),
+    /// Not from a shard: an exclusive consumer that is in the way may belong to a node that is gone.
+    Release(u32, Arc<QueueDef>),
     Cancel(u32),
     Get(u32, Arc<QueueDef>),
     /// With the number of answers still to come.
@@ -151,6 +154,10 @@ impl Session<'_> {
             answer == Answer::Unavailable && matches!(self.state.awaited, Some(Awaited::Commit(_) | Awaited::Close(_)));
         let result = match self.state.awaited.take() {
             Some(Awaited::Subscribe(number, Some(queue))) if answer != Answer::Done => {
+                if answer == Answer::Declined(Declined::InUse) && self.await_release(number) {
+                    self.state.awaited = Some(Awaited::Release(number, queue));
+                    return false;
+                }
                 self.end_consumer(number);
                 Err(refused(&answer, &queue))
             }
@@ -182,8 +189,15 @@ impl Session<'_> {
     }
 
     pub(super) fn complete(&mut self, result: Result<Completion>) {
-        if let Some(Awaited::Creation(next)) = self.state.awaited.take_if(|it| matches!(it, Awaited::Creation(_))) {
-            return result.and_then(|_| self.resume(*next)).unwrap_or_else(|error| self.complete(Err(error)));
+        match self.state.awaited.take() {
+            Some(Awaited::Creation(next)) => {
+                return result.and_then(|_| self.resume(*next)).unwrap_or_else(|error| self.complete(Err(error)));
+            }
+            Some(Awaited::Release(number, queue)) => {
+                self.state.awaited = Some(Awaited::Subscribe(number, Some(queue)));
+                return self.subscribe(number, Purpose::Session(self.id));
+            }
+            other => self.state.awaited = other,
         }
         if let Ok(Completion::Queue(name, _)) = &result {
             self.state.last_queue = Some(name.clone());

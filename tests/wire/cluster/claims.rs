@@ -53,6 +53,27 @@ fn an_exclusive_queue_is_freed_from_a_silent_node_but_not_before_its_time() {
 }
 
 #[test]
+fn the_clients_of_a_crashed_node_wait_for_their_claims_and_are_not_refused() {
+    let mut cluster = Cluster::start();
+    let (mut owner, mut inbox, mut worker) = (cluster[2].wire(), cluster[0].wire(), cluster[1].wire());
+    owner.call(declare("inbox").exclusive());
+    owner.call(declare("jobs").durable());
+    owner.call(consume("jobs", "only").exclusive());
+    let moved = cluster.queue_led_by(2, "moved", &table().finish());
+
+    let began = Instant::now();
+    cluster[2].kill();
+    // A failover shows that the crash has been noticed.
+    for survivor in [&mut inbox, &mut worker] {
+        survivor.store(&moved, &["noticed"]);
+    }
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert!(attempt(&mut inbox, declare("inbox").exclusive()) && began.elapsed() >= NODE_TIMEOUT));
+        assert!(attempt(&mut worker, consume("jobs", "only").exclusive()) && began.elapsed() >= NODE_TIMEOUT);
+    });
+}
+
+#[test]
 fn a_single_active_consumer_is_taken_over_from_a_silent_node_in_order() {
     let mut cluster = Cluster::start();
     let queue = cluster.queue_led_by(0, "jobs", &single_active());
