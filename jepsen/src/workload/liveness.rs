@@ -70,8 +70,8 @@ impl CpuTime {
     fn read() -> Self {
         let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
         let ticks: Vec<u64> = stat.split_whitespace().skip(1).take(8).filter_map(|field| field.parse().ok()).collect();
-        // Beside idle time and waits for the disk, that of niced processes is there for the taking.
-        Self { idle: [1, 3, 4].iter().filter_map(|&column| ticks.get(column)).sum(), total: ticks.iter().sum() }
+        // Idle time and waits for the disk. Niced processes count as load, since those of another session do not yield.
+        Self { idle: [3, 4].iter().filter_map(|&column| ticks.get(column)).sum(), total: ticks.iter().sum() }
     }
 
     fn was_busy_since(&self, earlier: &Self) -> bool {
