@@ -1,7 +1,7 @@
 # The script installs what the build needs, and shares one RocksDB between all profiles.
 CARGO := scripts/with-rocksdb cargo
 
-.PHONY: build run cluster test test-haproxy test-kube differential jepsen fuzz lint lint-deploy clean
+.PHONY: build run cluster test test-haproxy test-kube test-clients bench differential jepsen fuzz lint lint-deploy clean
 
 build:
 	$(CARGO) build --release --locked
@@ -24,6 +24,14 @@ test-haproxy:
 # The image and the chart on a throwaway Kubernetes. Needs root: see docs/kubernetes.md.
 test-kube:
 	tests/kube/run
+
+# Real clients against three nodes. See CONTRIBUTING.md. Some of them: make test-clients ARGS='spring bunny'
+test-clients: build
+	tests/clients/run $(or $(CARGO_TARGET_DIR),target)/release/leveret $(ARGS)
+
+# Leveret beside RabbitMQ, which micromamba installs. Some of it: make bench ARGS="--only 'durable-*'"
+bench: build
+	tests/load/bench $(or $(CARGO_TARGET_DIR),target)/release/leveret $(ARGS)
 
 # Options go in ARGS: make jepsen ARGS='--faults kill,power-loss --seed 7'
 jepsen: build
