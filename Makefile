@@ -42,7 +42,7 @@ fuzz:
 	cp Cargo.lock jepsen/fuzz/
 	set -e; for target in $$(cargo fuzz list --fuzz-dir jepsen/fuzz); do \
 		$(CARGO) fuzz run --fuzz-dir jepsen/fuzz --sanitizer none --codegen-units 16 $$target -- \
-			-max_total_time=600 -use_value_profile=1 -len_control=20 $(ARGS); \
+			-max_total_time=600 -use_value_profile=1 -len_control=20 -dict=jepsen/fuzz/words.dict $(ARGS); \
 	done
 
 # Compares Leveret with a running RabbitMQ: make differential RABBITMQ=host ARGS='--sequences 200'

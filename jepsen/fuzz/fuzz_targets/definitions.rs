@@ -107,7 +107,10 @@ fn take(step: Step<'_>, topology: &Topology) -> Option<Command> {
             arguments: arguments.table(),
             client,
         }),
-        Step::Consume(arguments) => return ConsumerArguments::parse(arguments.table().view(), &"q").ok().and(None),
+        Step::Consume(arguments) => {
+            let config = topology.vhosts[&vhost].queues.get("q")?.config();
+            return ConsumerArguments::parse(arguments.table().view(), &config, &"q").ok().and(None);
+        }
         Step::Policy { operator, pattern, definition } => {
             let name = (vhost, if operator { PolicyKind::Operator } else { PolicyKind::User }, "policy".into());
             Command::PutPolicy(Policy::new(name, pattern, "all", 0.0, &definition.table()).ok()?.into())
