@@ -276,17 +276,8 @@ impl ExchangeEntry {
         check_exchange_name(&name)?;
         let kind = ExchangeKind::parse(self.r#type.as_deref().unwrap_or("direct"))?;
         let [durable, auto_delete, internal] = [self.durable, self.auto_delete, self.internal].map(is_set);
-        let arguments = json::from_json(&self.arguments.0)?;
-        Ok(Command::DeclareExchange(ExchangeDef {
-            vhost,
-            name,
-            kind,
-            durable,
-            auto_delete,
-            internal,
-            arguments,
-            policy: None,
-        }))
+        let (arguments, plain) = (json::from_json(&self.arguments.0)?, ExchangeDef::new(vhost, name, kind));
+        Ok(Command::DeclareExchange(ExchangeDef { durable, auto_delete, internal, arguments, ..plain }))
     }
 }
 

@@ -1,7 +1,6 @@
 //! Moves bytes between a socket and its connection, and keeps the heartbeat.
 
 use std::cell::RefCell;
-use std::io;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -20,7 +19,6 @@ const READ_BYTES: usize = 256 << 10;
 const LEAN_READ_BYTES: usize = 16 << 10;
 const MAX_UPLOAD_STALL: Duration = Duration::from_secs(30);
 const FINAL_WRITE_PATIENCE: Duration = Duration::from_secs(10);
-const FAREWELL_PATIENCE: Duration = Duration::from_secs(3);
 
 thread_local! {
     /// Input is handled before the next read, so one buffer serves all of a thread's connections.
@@ -38,8 +36,9 @@ struct Driver<'a, P> {
     upload_stalled: Duration,
 }
 
-/// Returns whether the client has been sent a close, and so is owed a [`farewell`].
+/// Returns whether the client has been sent a close, and so is owed a [farewell](super::handshake::farewell).
 pub async fn drive<P: Protocol>(socket: &mut Socket, connection: Box<P>, peer: SocketAddr) -> bool {
+    socket.allow_large_messages();
     let (silent, upload_stalled) = (Duration::ZERO, Duration::ZERO);
     let mut driver =
         Driver { socket, connection, peer, readable: true, writable: true, wrote: false, silent, upload_stalled };
@@ -48,18 +47,11 @@ pub async fn drive<P: Protocol>(socket: &mut Socket, connection: Box<P>, peer: S
     Box::pin(driver.finish()).await
 }
 
-/// Hangs up once the client has seen our close, which `seen` waits for. Hanging up on unread input would reset the
-/// connection, and could take the reason with it. Some clients also report it as an error if we hang up first.
-pub async fn farewell(socket: &mut Socket, seen: impl AsyncFnOnce(&mut Socket) -> io::Result<()>) {
-    _ = tokio::time::timeout(FAREWELL_PATIENCE, seen(socket)).await;
-    // Without TLS's own farewell, some clients report a truncated connection.
-    _ = tokio::time::timeout(FAREWELL_PATIENCE, socket.shutdown()).await;
-}
-
-/// For handshakes, which come before the driver.
-pub async fn write(socket: &mut Socket, bytes: &[u8]) -> io::Result<()> {
-    socket.write_all(bytes).await?;
-    socket.flush().await
+/// A heartbeat follows a whole tick without a write, so the gap is up to two ticks. The client chooses its pulse, and
+/// must not put off the check of its uploads with a slow one.
+fn period(Pulse { beat, patience }: Pulse) -> Duration {
+    let periods = [beat.map(|beat| beat / 2), patience.map(|patience| patience / 6)];
+    periods.into_iter().flatten().fold(MAX_UPLOAD_STALL, Duration::min)
 }
 
 impl<P: Protocol> Driver<'_, P> {
@@ -144,11 +136,8 @@ impl<P: Protocol> Driver<'_, P> {
         self.connection.end_turn();
     }
 
-    /// A heartbeat follows a whole tick without a write, so the gap is up to two ticks.
     fn period(&mut self) -> Duration {
-        let Pulse { beat, patience } = self.connection.line().pulse;
-        let periods = [beat.map(|beat| beat / 2), patience.map(|patience| patience / 6)];
-        periods.into_iter().flatten().min().unwrap_or(MAX_UPLOAD_STALL)
+        period(self.connection.line().pulse)
     }
 
     fn tick(&mut self) {
@@ -198,5 +187,16 @@ impl<P: Protocol> Driver<'_, P> {
             self.socket.flush().await
         };
         matches!(tokio::time::timeout(FINAL_WRITE_PATIENCE, flush).await, Ok(Ok(())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stalled_upload_is_noticed_in_time_whatever_the_pulse() {
+        let of = |seconds| Pulse { beat: Some(Duration::from_secs(seconds)), patience: None };
+        assert_eq!([of(4), of(65_535), Pulse::default()].map(|pulse| period(pulse).as_secs()), [2, 30, 30]);
     }
 }

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::output::OutputBuffer;
 use super::uploads::Uploads;
-use crate::broker::{Client, Event, Traffic};
+use crate::broker::{Client, Event, Output, Traffic};
 use crate::error::Error;
 
 /// The frames that may wait behind channels' operations, before the connection stops reading.
@@ -130,8 +130,11 @@ pub trait Protocol {
     /// Handles the first of the frames that a channel has held, and takes it off, unless it has to wait longer.
     fn resume(&mut self, held: &mut &[u8]) -> Result<bool, Self::Fault>;
 
-    /// Turns the broker's outputs into frames.
-    fn carry_out(&mut self);
+    /// Turns one of the broker's outputs into frames.
+    fn output(&mut self, output: Output);
+
+    /// The broker has no more outputs for now.
+    fn carried_out(&mut self) {}
 
     /// Closes whatever has nothing left to do, once the connection is ending.
     fn wind_down(&mut self);
@@ -155,6 +158,14 @@ pub trait Protocol {
     /// The socket has taken everything.
     fn sent(&mut self) {
         self.line().client.sent(|_| true);
+    }
+
+    #[inline]
+    fn carry_out(&mut self) {
+        while let Some(output) = self.line().client.next_output() {
+            self.output(output);
+        }
+        self.carried_out();
     }
 
     /// Takes what one read of the socket brought.

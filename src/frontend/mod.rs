@@ -5,6 +5,7 @@ pub mod amqp091;
 pub mod amqp10;
 pub mod coap;
 mod driver;
+mod handshake;
 pub mod http;
 mod line;
 pub mod mqtt;
@@ -14,9 +15,6 @@ mod uploads;
 pub mod web;
 
 use crate::definitions::RABBITMQ_VERSION;
-
-/// What a client may make us read before it has logged in. Tokens that stand for passwords are long.
-const HANDSHAKE_FRAME_MAX: usize = 64 << 10;
 
 /// What the broker tells AMQP clients of itself.
 fn identity(cluster: &str) -> [(&'static str, &str); 6] {

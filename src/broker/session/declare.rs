@@ -51,19 +51,9 @@ impl Session<'_> {
     }
 
     pub fn declare_exchange(&mut self, name: &str, kind: &str, flags: Flags, arguments: TableRef<'_>) -> Result<()> {
-        let (vhost, name, kind, arguments) =
-            (self.shared.vhost.clone(), clean(name), ExchangeKind::parse(kind)?, arguments.into());
-        let Flags { durable, auto_delete, restricted: internal } = flags;
-        self.change(Command::DeclareExchange(ExchangeDef {
-            vhost,
-            name,
-            kind,
-            durable,
-            auto_delete,
-            internal,
-            arguments,
-            policy: None,
-        }))
+        let plain = ExchangeDef::new(self.shared.vhost.clone(), clean(name), ExchangeKind::parse(kind)?);
+        let (Flags { durable, auto_delete, restricted: internal }, arguments) = (flags, arguments.into());
+        self.change(Command::DeclareExchange(ExchangeDef { durable, auto_delete, internal, arguments, ..plain }))
     }
 
     pub fn find_exchange(&mut self, name: &str) -> Result<()> {

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::channel::{Channel, Waiting};
 use super::codec::{BODY, FRAME_OVERHEAD, Frame, HEADER, HEARTBEAT, METHOD, Method, put_method};
-use crate::broker::Client;
+use crate::broker::{Client, Output};
 use crate::error::{Code, Error, refusal};
 use crate::frontend::line::{Ending, Line, Protocol, Pulse};
 use crate::message::{Malformed, Reader};
@@ -92,10 +92,8 @@ impl Protocol for Connection {
     }
 
     #[inline]
-    fn carry_out(&mut self) {
-        while let Some(output) = self.line.client.next_output() {
-            self.output(output);
-        }
+    fn output(&mut self, output: Output) {
+        self.tell(output);
     }
 
     fn wind_down(&mut self) {

@@ -9,9 +9,9 @@ use super::codec::{FRAME_OVERHEAD, Frame, HEARTBEAT, Long, METHOD, Method, PROTO
 use super::connection::{Connection, Fault, Terms};
 use crate::broker::{Broker, Contact, Credentials, Origin};
 use crate::error::{Code, Error, refusal};
-use crate::frontend::driver::{farewell, write};
+use crate::frontend::handshake::{self, FRAME_MAX, farewell, log_refusal, read_frame, write};
+use crate::frontend::identity;
 use crate::frontend::transport::Socket;
-use crate::frontend::{HANDSHAKE_FRAME_MAX, identity};
 use crate::message::{Table, TableBuilder, TableRef};
 
 const PROTOCOL: &str = "AMQP 0-9-1";
@@ -29,19 +29,7 @@ const CAPABILITIES: [&str; 9] = [
     "direct_reply_to",
 ];
 
-enum Failure {
-    /// The client went away, as load balancers' health checks do all day.
-    Gone,
-    /// Until the client has logged in, the protocol lets us only hang up.
-    HangUp(String),
-    Close(Fault),
-}
-
-impl From<io::Error> for Failure {
-    fn from(_: io::Error) -> Self {
-        Self::Gone
-    }
-}
+type Failure = handshake::Failure<Fault>;
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
@@ -59,11 +47,11 @@ pub async fn open(
     match negotiate(socket, header, origin, broker).await {
         Ok(connection) => return Some(connection),
         Err(Failure::Gone) => {}
-        Err(Failure::HangUp(why)) => tracing::warn!(%peer, "refused a connection: {why:?}"),
+        Err(Failure::HangUp(why)) => log_refusal(peer, &why),
         Err(Failure::Close(fault)) => {
             // A refused login has its audit line.
             if ![Code::AccessRefused, Code::NotAllowed].contains(&fault.error.code) {
-                tracing::warn!(%peer, "refused a connection: {:?}", fault.error.to_string());
+                log_refusal(peer, &fault.error.to_string());
             }
             let mut close = Vec::new();
             fault.put_close(&mut close, 0);
@@ -102,19 +90,15 @@ async fn send(socket: &mut Socket, method: Method<'_>) -> io::Result<()> {
     write(socket, &frame).await
 }
 
-/// Reads exactly one method, so that whatever the client has sent ahead stays in the socket.
 async fn receive<'a>(socket: &mut Socket, buffer: &'a mut Vec<u8>) -> Result<Method<'a>, Failure> {
+    let measure = |head: &[u8]| Ok(Frame::split(&mut &*head, FRAME_MAX).map(|_| Frame::length(head))?);
     loop {
-        buffer.resize(FRAME_OVERHEAD - 1, 0);
-        socket.read_exact(buffer).await?;
-        Frame::split(&mut &buffer[..], HANDSHAKE_FRAME_MAX)?;
-        buffer.resize(Frame::length(buffer), 0);
-        socket.read_exact(&mut buffer[FRAME_OVERHEAD - 1..]).await?;
+        read_frame::<Fault>(socket, buffer, FRAME_OVERHEAD - 1, measure).await?;
         if buffer[0] != HEARTBEAT {
             break;
         }
     }
-    match Frame::split(&mut &buffer[..], HANDSHAKE_FRAME_MAX)? {
+    match Frame::split(&mut &buffer[..], FRAME_MAX)? {
         Some(Frame { kind: METHOD, channel: 0, payload }) => match Method::decode(payload) {
             Ok(Method::ConnectionClose { .. }) => Err(Failure::Gone),
             method => Ok(method.map_err(|cause| refusal!(FrameError, "cannot decode a method: {cause}"))?),

@@ -17,7 +17,7 @@ fn count(number: u64) -> u32 {
 }
 
 impl Connection {
-    pub fn output(&mut self, output: Output) {
+    pub fn tell(&mut self, output: Output) {
         match output {
             Output::Deliver { session, consumer, first_tag, delivery } => {
                 self.deliver(session, &consumer, first_tag, &delivery)

@@ -83,10 +83,26 @@ impl Protocol for Connection {
         Ok(handled)
     }
 
-    #[inline]
-    fn carry_out(&mut self) {
-        while let Some(output) = self.line.client.next_output() {
-            self.output(output);
+    fn output(&mut self, output: Output) {
+        match output {
+            Output::Deliver { session: id, first_tag, delivery, .. } => self.deliver(id, first_tag, delivery),
+            Output::Drained(id) => self.drained(id),
+            Output::Return(id, _) => self.unroutable(id),
+            Output::Confirm { session: id, count, stored, .. } => self.confirm(id, count, stored),
+            Output::Cancelled(id, _) => self.cancelled(id),
+            Output::Completed(id, result) => self.completed(id, result),
+            Output::Close(error) => self.line.fail(error),
+            Output::LoginRenewed => {
+                std::mem::take(&mut self.renewing).into_iter().for_each(|id| self.completed(id, Ok(Completion::Done)));
+            }
+            // Publishers notice that they get no more credit.
+            Output::Blocked(_) => {}
+            Output::Retained(_) => {}
+            Output::Unblocked => {
+                for (channel, session) in &mut self.sessions {
+                    self.line.woken.extend(session.wait.take_if(|wait| *wait == Wait::Alarm).map(|_| *channel));
+                }
+            }
         }
     }
 
@@ -173,28 +189,5 @@ impl Connection {
         }
         self.carry_out();
         Ok(true)
-    }
-
-    fn output(&mut self, output: Output) {
-        match output {
-            Output::Deliver { session: id, first_tag, delivery, .. } => self.deliver(id, first_tag, delivery),
-            Output::Drained(id) => self.drained(id),
-            Output::Return(id, _) => self.unroutable(id),
-            Output::Confirm { session: id, count, stored, .. } => self.confirm(id, count, stored),
-            Output::Cancelled(id, _) => self.cancelled(id),
-            Output::Completed(id, result) => self.completed(id, result),
-            Output::Close(error) => self.line.fail(error),
-            Output::LoginRenewed => {
-                std::mem::take(&mut self.renewing).into_iter().for_each(|id| self.completed(id, Ok(Completion::Done)));
-            }
-            // Publishers notice that they get no more credit.
-            Output::Blocked(_) => {}
-            Output::Retained(_) => {}
-            Output::Unblocked => {
-                for (channel, session) in &mut self.sessions {
-                    self.line.woken.extend(session.wait.take_if(|wait| *wait == Wait::Alarm).map(|_| *channel));
-                }
-            }
-        }
     }
 }

@@ -9,34 +9,23 @@ use fe2o3_amqp_types::performatives::{Close, Open};
 use fe2o3_amqp_types::primitives::{Array, Symbol};
 use fe2o3_amqp_types::sasl::{SaslChallenge, SaslCode, SaslInit, SaslMechanisms, SaslOutcome, SaslResponse};
 use serde::Serialize;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 
 use super::codec::{AMQP, Frame, HEADER, OPEN, SASL, SASL_HEADER, put_frame};
 use super::connection::{Connection, Terms};
 use super::fault::{Fault, fault};
 use crate::broker::{Broker, Contact, Credentials, Origin, Principal};
 use crate::error::Code;
-use crate::frontend::driver::{farewell, write};
+use crate::frontend::handshake::{self, FRAME_MAX, hang_up, log_refusal, read_frame, write};
+use crate::frontend::identity;
 use crate::frontend::line::Pulse;
 use crate::frontend::transport::Socket;
-use crate::frontend::{HANDSHAKE_FRAME_MAX, identity};
 use crate::message::amqp10::to_table;
 
 const PROTOCOL: &str = "AMQP 1-0";
 const MIN_IDLE_MILLIS: u32 = 100;
 
-enum Failure {
-    Gone,
-    /// It may have been told why.
-    HangUp(Option<String>),
-    Close(Fault),
-}
-
-impl From<io::Error> for Failure {
-    fn from(_: io::Error) -> Self {
-        Self::Gone
-    }
-}
+type Failure = handshake::Failure<Fault>;
 
 impl From<Fault> for Failure {
     fn from(fault: Fault) -> Self {
@@ -61,16 +50,16 @@ pub async fn open(
             Ok(connection) => return Some(connection),
             Err(failure) => failure,
         },
-        Err(Failure::Close(fault)) => Failure::HangUp(Some(fault.text)),
+        Err(Failure::Close(fault)) => Failure::HangUp(fault.text),
         Err(failure) => failure,
     };
     match failure {
-        Failure::Gone => return None,
-        Failure::HangUp(why) => why.iter().for_each(|why| tracing::warn!(%peer, "refused a connection: {why:?}")),
+        Failure::Gone => {}
+        Failure::HangUp(why) => log_refusal(peer, &why),
         Failure::Close(fault) => {
             // A refused login has its audit line.
             if fault.is(AmqpError::DecodeError) || fault.is(AmqpError::InvalidField) {
-                tracing::warn!(%peer, "refused a connection: {:?}", fault.text);
+                log_refusal(peer, &fault.text);
             }
             let (mut open, mut frames) = (our_open(broker), Vec::new());
             // It tells Qpid's clients to wait for the reason.
@@ -80,14 +69,8 @@ pub async fn open(
             write(socket, &frames).await.ok()?;
         }
     }
-    farewell(socket, await_hang_up).await;
+    hang_up(socket).await;
     None
-}
-
-/// Nothing follows a `close`, so our half of the socket can end first.
-pub async fn await_hang_up(socket: &mut Socket) -> io::Result<()> {
-    socket.shutdown().await?;
-    tokio::io::copy(socket, &mut tokio::io::sink()).await.map(drop)
 }
 
 async fn send(socket: &mut Socket, kind: u8, performative: impl Serialize) -> io::Result<()> {
@@ -96,19 +79,15 @@ async fn send(socket: &mut Socket, kind: u8, performative: impl Serialize) -> io
     write(socket, &frame).await
 }
 
-/// Reads exactly one frame, so that whatever the client has sent ahead stays in the socket.
 async fn receive<'a>(socket: &mut Socket, kind: u8, buffer: &'a mut Vec<u8>) -> Result<Frame<'a>, Failure> {
+    let measure = |head: &[u8]| Frame::split(&mut &*head, FRAME_MAX).map(|_| Frame::length(head));
     loop {
-        buffer.resize(4, 0);
-        socket.read_exact(buffer).await?;
-        Frame::split(&mut &buffer[..], HANDSHAKE_FRAME_MAX)?;
-        buffer.resize(Frame::length(buffer), 0);
-        socket.read_exact(&mut buffer[4..]).await?;
+        read_frame(socket, buffer, 4, measure).await?;
         if buffer.len() != usize::from(buffer[4]) * 4 {
             break;
         }
     }
-    let frame = Frame::split(&mut &buffer[..], HANDSHAKE_FRAME_MAX)?.filter(|frame| frame.kind == kind);
+    let frame = Frame::split(&mut &buffer[..], FRAME_MAX)?.filter(|frame| frame.kind == kind);
     Ok(frame.ok_or_else(|| fault!(AmqpError::DecodeError, "expected a frame of type {kind}"))?)
 }
 
@@ -125,7 +104,7 @@ async fn log_in(
     let (mut greeting, mut buffer) = (SASL_HEADER.to_vec(), Vec::new());
     if header != *SASL_HEADER {
         write(socket, &greeting).await?;
-        return Err(Failure::HangUp(Some("an AMQP 1.0 client must begin with SASL".into())));
+        return Err(Failure::HangUp("an AMQP 1.0 client must begin with SASL".into()));
     }
     let certified = origin.tls.as_ref().is_some_and(|tls| tls.subject.is_some());
     let offered = symbols(["PLAIN", "ANONYMOUS"].into_iter().chain(certified.then_some("EXTERNAL")));
@@ -141,12 +120,13 @@ async fn log_in(
         response => response.unwrap_or_default(),
     };
     let principal = match Credentials::of_sasl(&mechanism.0, &response) {
-        Some(credentials) => broker.log_in(PROTOCOL, credentials, origin).await.ok_or(None),
-        None => Err(Some(format!("unknown mechanism {:.40}, or a malformed response to it", mechanism.0))),
+        // A refused login has its audit line.
+        Some(credentials) => broker.log_in(PROTOCOL, credentials, origin).await.ok_or(Failure::Gone),
+        None => Err(Failure::HangUp(format!("unknown mechanism {:.40}, or a malformed response to it", mechanism.0))),
     };
     let code = if principal.is_ok() { SaslCode::Ok } else { SaslCode::Auth };
     send(socket, SASL, SaslOutcome { code, additional_data: None }).await?;
-    Ok((principal.map_err(Failure::HangUp)?, mechanism))
+    Ok((principal?, mechanism))
 }
 
 fn our_open(broker: &Broker) -> Open {
@@ -178,7 +158,7 @@ async fn connect(
     socket.read_exact(&mut header).await?;
     write(socket, HEADER).await?;
     if header != *HEADER {
-        return Err(Failure::HangUp(Some(format!("unknown protocol header {} after SASL", header.escape_ascii()))));
+        return Err(Failure::HangUp(format!("unknown protocol header {} after SASL", header.escape_ascii())));
     }
     let frame = receive(socket, AMQP, &mut buffer).await?;
     if frame.performative.descriptor() != Some(OPEN) {

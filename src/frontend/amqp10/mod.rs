@@ -16,4 +16,4 @@ mod management;
 mod outgoing;
 mod session;
 
-pub(super) use handshake::{await_hang_up, open, speaks};
+pub(super) use handshake::{open, speaks};

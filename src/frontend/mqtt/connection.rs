@@ -95,10 +95,11 @@ impl Protocol for Connection {
         Ok(handled)
     }
 
-    fn carry_out(&mut self) {
-        while let Some(output) = self.line.client.next_output() {
-            self.output(output).unwrap_or_else(|fault| self.line.fail(fault));
-        }
+    fn output(&mut self, output: Output) {
+        self.take_output(output).unwrap_or_else(|fault| self.line.fail(fault));
+    }
+
+    fn carried_out(&mut self) {
         if self.line.ending.is_none() && !matches!(self.waiting, Some(Waiting::Request(_))) {
             self.pump();
             self.close_retired_feeds();
@@ -234,7 +235,7 @@ impl Connection {
         self.line.woken.push(IN_ORDER);
     }
 
-    fn output(&mut self, output: Output) -> Result<(), Fault> {
+    fn take_output(&mut self, output: Output) -> Result<(), Fault> {
         match output {
             Output::Deliver { session, first_tag, delivery, .. } => self.outbound.add(session, first_tag, delivery),
             Output::Confirm { count, stored, .. } => return self.confirmed(count, stored),

@@ -1,7 +1,6 @@
 //! CONNECT: the login, the claim of the client id, and CONNACK.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use base64::prelude::*;
 use mqtt_proto::Protocol;
@@ -12,7 +11,7 @@ use super::codec::{self, Dialect, Fault, MAX_CONTROL_BYTES, MAX_PROPERTY_BYTES};
 use super::connection::{Connection, MAX_ALIASES, RECEIVE_MAXIMUM, Terms, max_packet};
 use crate::broker::{Broker, Client, Contact, Origin, Will};
 use crate::error::{Code, Error};
-use crate::frontend::driver::{farewell, write};
+use crate::frontend::handshake::{deadline, hang_up, in_time, log_refusal, write};
 use crate::frontend::transport::Socket;
 use crate::ids::Name;
 use crate::message::TableBuilder;
@@ -56,9 +55,8 @@ async fn read_connect(socket: &mut Socket) -> Option<Vec<u8>> {
 }
 
 pub async fn open(socket: &mut Socket, origin: Origin, broker: &Arc<Broker>) -> Option<Box<Connection>> {
-    let (patience, peer) = (Duration::from_secs(broker.settings.handshake_timeout_seconds.into()), origin.peer);
-    let late = |_| tracing::warn!(%peer, "closing a connection that did not finish its handshake in time");
-    let packet = tokio::time::timeout(patience, read_connect(socket)).await.map_err(late).ok()??;
+    let peer = origin.peer;
+    let packet = in_time(deadline(broker), peer, read_connect(socket)).await?;
     let version = codec::version(&packet);
     let mut dialect = Dialect { is_v5: version == Some(Protocol::V500), max_packet: u32::MAX, wants_reasons: true };
     let outcome = match version.map(|_| codec::decode_connect(&packet, dialect.is_v5)) {
@@ -75,7 +73,7 @@ pub async fn open(socket: &mut Socket, origin: Origin, broker: &Arc<Broker>) -> 
         Err(refusal) => refusal,
     };
     if verdict != Verdict::BadUserNameOrPassword {
-        tracing::warn!(%peer, "refused an MQTT connection: {text:?}");
+        log_refusal(peer, &text);
     }
     let (mut connack, mut out) = (v5::Connack::new(false, verdict), Vec::new());
     connack.properties.reason_string = Some(text.into());
@@ -83,15 +81,6 @@ pub async fn open(socket: &mut Socket, origin: Origin, broker: &Arc<Broker>) -> 
     write(socket, &out).await.ok()?;
     hang_up(socket).await;
     None
-}
-
-/// Ends the output, and lets the client read it to the end.
-pub async fn hang_up(socket: &mut Socket) {
-    farewell(socket, async |socket| {
-        tokio::io::AsyncWriteExt::shutdown(socket).await?;
-        tokio::io::copy(socket, &mut tokio::io::sink()).await.map(drop)
-    })
-    .await;
 }
 
 fn will_of(v5::LastWill { qos, retain, topic_name, payload, properties }: v5::LastWill) -> Result<Box<Will>, Refusal> {

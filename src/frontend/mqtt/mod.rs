@@ -10,17 +10,16 @@ mod subscribing;
 use std::sync::Arc;
 
 use super::driver::drive;
+use super::handshake::hang_up;
 use super::transport::Arrival;
 use crate::broker::Broker;
 
-pub async fn converse(Arrival { mut socket, origin, unannounced }: Arrival, broker: Arc<Broker>) {
+pub async fn converse(arrival: Arrival, broker: Arc<Broker>) {
+    let Some((mut socket, origin)) = arrival.if_announced() else { return };
     let peer = origin.peer;
-    if unannounced {
-        return tracing::warn!(%peer, "refused a connection: a balancer in proxy_from sent no PROXY header");
-    }
     if let Some(connection) = Box::pin(handshake::open(&mut socket, origin, &broker)).await
         && drive(&mut socket, connection, peer).await
     {
-        Box::pin(handshake::hang_up(&mut socket)).await;
+        Box::pin(hang_up(&mut socket)).await;
     }
 }

@@ -65,6 +65,16 @@ pub struct Arrival {
     pub unannounced: bool,
 }
 
+impl Arrival {
+    /// For the protocols that cannot tell an unannounced client why it is refused.
+    pub fn if_announced(self) -> Option<(Socket, Origin)> {
+        if self.unannounced {
+            super::handshake::log_refusal(self.origin.peer, "a balancer in proxy_from sent no PROXY header");
+        }
+        (!self.unannounced).then_some((self.socket, self.origin))
+    }
+}
+
 /// The plain and the TLS port of one protocol, as far as the settings ask for them.
 pub struct Ports {
     transport: Arc<Transport>,

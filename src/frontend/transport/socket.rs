@@ -28,6 +28,13 @@ impl Socket {
     pub fn is_web(&self) -> bool {
         matches!(self.stream, Stream::Web(_))
     }
+
+    /// Call once the client has logged in.
+    pub fn allow_large_messages(&mut self) {
+        if let Stream::Web(web) = &mut self.stream {
+            web.allow_large_messages();
+        }
+    }
 }
 
 macro_rules! forward {

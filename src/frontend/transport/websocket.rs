@@ -18,8 +18,8 @@ use super::socket::{Socket, Stream};
 const SUBPROTOCOLS: [&str; 3] = ["mqtt", "mqttv3.1", "amqp"];
 /// A message is read whole, so a client must split a larger packet over several.
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
-/// Until its first message has come, which is before its login.
-const MAX_FIRST_MESSAGE_BYTES: usize = 1 << 20;
+/// The same, until it has logged in.
+const MAX_STRANGER_BYTES: usize = 1 << 20;
 const WRITE_BYTES: usize = 64 << 10;
 
 /// The library does blocking I/O, and carries on after `WouldBlock`.
@@ -106,8 +106,8 @@ impl Arrival {
     pub async fn upgrade(self) -> io::Result<(Self, u8)> {
         let Self { socket, mut origin, unannounced } = self;
         let config = WebSocketConfig::default().read_buffer_size(8 << 10).write_buffer_size(0);
-        let config = config.max_write_buffer_size(4 * WRITE_BYTES).max_message_size(Some(MAX_FIRST_MESSAGE_BYTES));
-        let config = config.max_frame_size(Some(MAX_FIRST_MESSAGE_BYTES));
+        let config = config.max_write_buffer_size(4 * WRITE_BYTES).max_message_size(Some(MAX_STRANGER_BYTES));
+        let config = config.max_frame_size(Some(MAX_STRANGER_BYTES));
         let (local, mut socket, mut interrupted) = (Arc::new(OnceLock::new()), Some(socket), None);
         let inner = std::future::poll_fn(|context| {
             let waker = context.waker().clone();
@@ -133,15 +133,18 @@ impl Arrival {
         let mut web = Box::new(WebSocket { inner: inner.await?, unread: Bytes::new(), ended: false });
         std::future::poll_fn(|context| web.poll_fill(context)).await;
         let first = *web.unread.first().ok_or(io::ErrorKind::UnexpectedEof)?;
-        web.inner.set_config(|config| {
-            (config.max_message_size, config.max_frame_size) = (Some(MAX_MESSAGE_BYTES), Some(MAX_MESSAGE_BYTES));
-        });
         origin.is_local &= local.get() == Some(&true);
         Ok((Self { socket: Socket { stream: Stream::Web(web), _slot: None }, origin, unannounced }, first))
     }
 }
 
 impl WebSocket {
+    pub(super) fn allow_large_messages(&mut self) {
+        self.inner.set_config(|config| {
+            (config.max_message_size, config.max_frame_size) = (Some(MAX_MESSAGE_BYTES), Some(MAX_MESSAGE_BYTES));
+        });
+    }
+
     fn with(&mut self, context: &Context<'_>) -> &mut tungstenite::WebSocket<Bridge> {
         self.inner.get_mut().waker.clone_from(context.waker());
         &mut self.inner

@@ -86,6 +86,18 @@ fn a_page_of_another_site_is_not_a_local_client() {
 }
 
 #[test]
+fn a_web_socket_takes_no_large_message_before_the_login() {
+    let node = Node::start();
+    let mut web = node.web_socket(node.socket(WEB_PORTS).1, &[]).unwrap();
+    let connect = Packet::Connect(hello(V5, "")).encode().unwrap();
+    let (first, rest) = connect.as_ref().split_at(1);
+    web.0.send(first.to_vec().into()).unwrap();
+    // The broker may hang up before all of it is sent.
+    _ = web.0.send([rest, &b"\xc0\0".repeat(MIB)].concat().into());
+    assert!(!matches!(web.0.read(), Ok(tungstenite::Message::Binary(_))));
+}
+
+#[test]
 fn http_publishes_for_any_user_with_the_permission_and_names_a_bad_field() {
     let node = Node::start();
     let (user, body) =
