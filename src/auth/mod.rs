@@ -10,7 +10,7 @@ mod user;
 pub use keys::TokenKeys;
 pub use logins::Passwords;
 pub use password::{Hashing, PasswordHash};
-pub use permission::{Permission, Right, Rule, TopicPermission};
+pub use permission::{ClientName, Permission, Right, Rule, TopicPermission};
 pub use token::Token;
 pub use user::{GUEST, Role, User, UserLimits};
 

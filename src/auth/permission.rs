@@ -1,5 +1,8 @@
 //! What a stored user may do in a vhost.
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::Name;
@@ -84,6 +87,32 @@ impl TopicPermission {
     pub fn new(vhost: Name, user: Name, exchange: Name, [write, read]: [String; 2]) -> Result<Self, String> {
         let rule = |right, text| Rule::new(right, text, &[("username", &user), ("vhost", &vhost)]);
         Ok(Self { write: rule(Right::Write, write)?, read: rule(Right::Read, read)?, vhost, user, exchange })
+    }
+
+    #[inline]
+    pub fn allows(&self, right: Right, key: &str, client: Option<&ClientName>) -> bool {
+        let rule = if right == Right::Write { &self.write } else { &self.read };
+        let Some(client) = client.filter(|_| rule.text.contains("{client_id}")) else { return rule.allows(key) };
+        let mut compiled = client.rule.lock();
+        if compiled.as_ref().is_none_or(|compiled| compiled.text != rule.text) {
+            let variables = [("username", &*self.user), ("vhost", &self.vhost), ("client_id", &client.id)];
+            *compiled = Rule::new(right, rule.text.clone(), &variables).ok().map(Box::new);
+        }
+        compiled.as_ref().is_some_and(|rule| rule.allows(key))
+    }
+}
+
+/// What `{client_id}` stands for on one connection.
+#[derive(Debug)]
+pub struct ClientName {
+    id: Name,
+    /// The last one that needed it, since compiling costs far more than a publish.
+    rule: Mutex<Option<Box<Rule>>>,
+}
+
+impl ClientName {
+    pub fn new(id: Name) -> Arc<Self> {
+        Arc::new(Self { id, rule: Mutex::default() })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::auth::{Right, Role, Token};
+use crate::auth::{ClientName, Right, Role, Token};
 use crate::error::{Result, refuse};
 use crate::ids::Name;
 use crate::message::Table;
@@ -23,9 +23,15 @@ pub struct Principal {
     pub name: Name,
     /// What grants its rights, unless it is a stored user.
     pub token: Option<Arc<Token>>,
+    /// Over MQTT.
+    pub client: Option<Arc<ClientName>>,
 }
 
 impl Principal {
+    pub fn new(name: Name, token: Option<Token>) -> Self {
+        Self { name, token: token.map(Arc::new), client: None }
+    }
+
     pub fn tags<'a>(&'a self, topology: &'a Topology) -> &'a [String] {
         match &self.token {
             Some(token) => &token.tags,
@@ -80,7 +86,7 @@ impl Principal {
             Some(token) => token.allows(right, &vhost.def.name, &exchange.name, Some(key)),
             None if vhost.topic_permissions.is_empty() => true,
             None => (vhost.topic_permissions.get(&(self.name.clone(), exchange.name.clone())))
-                .is_none_or(|own| if right == Right::Write { &own.write } else { &own.read }.allows(key)),
+                .is_none_or(|own| own.allows(right, key, self.client.as_deref())),
         };
         if !allowed {
             let right = right.name();

@@ -66,7 +66,7 @@ impl Broker {
             && let Some(token) = keys.verify(secret).await
         {
             let token = token.map_err(|why| (String::new(), why))?;
-            return Ok(Principal { name: token.user.clone(), token: Some(token.into()) });
+            return Ok(Principal::new(token.user.clone(), Some(token)));
         }
         let certified = origin.tls.as_ref().and_then(|tls| tls.user.as_deref());
         let (name, password) = match (credentials, certified) {
@@ -90,9 +90,7 @@ impl Broker {
             (Some(given), Some(stored)) => self.passwords.verify(&user.name, stored, given, origin.peer.ip()).await,
             (given, _) => given.is_none(),
         };
-        is_right
-            .then(|| Principal { name: user.name.clone(), token: None })
-            .ok_or_else(|| refused("invalid credentials"))
+        is_right.then(|| Principal::new(user.name.clone(), None)).ok_or_else(|| refused("invalid credentials"))
     }
 
     /// Admits a connection, if its user may enter the vhost and no limit is reached.

@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use mqtt_proto::v5::PublishProperties;
 use tokio::net::UdpSocket;
 use tokio::task::JoinSet;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::broker::{Broker, Origin};
 use crate::error::{Code, Error};
@@ -23,8 +24,9 @@ const MAX_AT_ONCE: usize = 256;
 
 type Refusal = (ResponseType, String);
 
-/// A client's address and its number for a message. The token tells apart the requests of a client that has restarted.
-type Exchange = (SocketAddr, u16, [u8; 8]);
+/// A client's address, and a digest of its datagram. A retransmission has the same bytes, while the message id and
+/// the token alone may come again with another payload from a client that has restarted.
+type Exchange = (SocketAddr, u64);
 
 /// What a request asks for.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -182,8 +184,7 @@ pub async fn serve(socket: UdpSocket, broker: Arc<Broker>) {
                 let Some(request) = Packet::from_bytes(&datagram[..length]).ok().filter(|it| it.header.get_version() == 1) else {
                     continue;
                 };
-                let mut exchange = (peer, request.header.message_id, [0; 8]);
-                exchange.2.iter_mut().zip(request.get_token()).for_each(|(place, byte)| *place = *byte);
+                let exchange = (peer, xxh3_64(&datagram[..length]));
                 exchanges.forget_old();
                 let is_request = (1..32).contains(&u8::from(request.header.code));
                 let answer = match (request.header.get_type(), exchanges.stored.get(&exchange)) {
@@ -191,7 +192,7 @@ pub async fn serve(socket: UdpSocket, broker: Arc<Broker>) {
                     (MessageType::Confirmable, _) if !is_request => {
                         let mut reset = Packet::new();
                         reset.header.set_type(MessageType::Reset);
-                        (reset.header.code, reset.header.message_id) = (MessageClass::Empty, exchange.1);
+                        (reset.header.code, reset.header.message_id) = (MessageClass::Empty, request.header.message_id);
                         reset
                     }
                     (MessageType::Confirmable, Some(true)) => response(&request, STORED),

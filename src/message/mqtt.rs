@@ -53,9 +53,16 @@ fn swap_separator(letter: char) -> char {
     }
 }
 
-/// A client may hang up on a topic that has a wildcard or a control character.
+/// A control character or a noncharacter. A client may hang up on a text that has one (MQTT 5, 1.5.4), and would do
+/// so at each redelivery.
+#[inline]
+pub fn is_disallowed(letter: char) -> bool {
+    letter.is_control() || matches!(letter, '\u{FDD0}'..='\u{FDEF}') || u32::from(letter) & 0xFFFE == 0xFFFE
+}
+
+#[inline]
 pub fn topic_letter(letter: char) -> char {
-    if letter == '+' || letter == '#' || letter.is_control() { '_' } else { letter }
+    if letter == '+' || letter == '#' || is_disallowed(letter) { '_' } else { letter }
 }
 
 fn put_topic_of(routing_key: &[u8], topic: &mut String) {
@@ -133,7 +140,7 @@ pub fn check_topic(topic: &str) -> Result<()> {
     let why = match topic {
         "" => "is empty",
         _ if topic.len() > MAX_TOPIC_BYTES => "is longer than 255 bytes",
-        _ if topic.bytes().any(|byte| matches!(byte, b'+' | b'#' | 0)) => "has a wildcard or a null character",
+        _ if topic.contains(|letter| topic_letter(letter) != letter) => "has a wildcard or a control character",
         _ => return Ok(()),
     };
     refuse!(PreconditionFailed, "the topic {why}")
@@ -238,7 +245,7 @@ pub struct View<'a> {
 }
 
 fn text_of(bytes: &[u8]) -> Option<&str> {
-    str::from_utf8(bytes).ok().filter(|text| text.len() <= u16::MAX.into() && !text.contains(char::is_control))
+    str::from_utf8(bytes).ok().filter(|text| text.len() <= u16::MAX.into() && !text.contains(is_disallowed))
 }
 
 fn user_property((name, field): (&[u8], Field<'_>)) -> Option<UserProperty> {

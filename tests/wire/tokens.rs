@@ -166,3 +166,26 @@ fn unsafe_settings_are_refused() {
     assert!(complaint(Node::new().setting("JWT_SECRET", SECRET)).contains("needs jwt_issuer"));
     assert!(complaint(node_with("JWT_JWKS_URL", "http://issuer.example/keys")).contains("https://"));
 }
+
+#[test]
+fn a_device_has_the_topics_of_its_token_until_that_expires_and_its_will_outlives_it() {
+    let node = node_with("JWT_SECRET", SECRET).started();
+    let scope = "rabbitmq.configure:*/mqtt-* rabbitmq.write:*/*/{sub}.* rabbitmq.read:*/*/{sub}.*";
+    let holder = |seconds: u64| {
+        node.as_user("any", &hmac(SECRET, json!({ "scope": scope, "exp": get_current_timestamp() + seconds })))
+    };
+    let mut watcher = holder(600).subscriber(hello(V5, "watcher"), "app/#", 1);
+    assert_eq!(watcher.subscribe("#", options(1)), 0x87);
+    assert_eq!(holder(600).knock(with_will(hello(V5, "d"), "other", "", 0)).verdict(), 0x87);
+    assert_eq!(node.as_user("any", &hmac(&"x".repeat(32), json!({}))).knock(hello(V5, "d")).verdict(), 0x86);
+    let mut device = holder(600).device(hello(V5, "d"));
+    assert_eq!(device.publish(publication("app/state", "on", 1)), 0);
+    device.send(publication("other", "refused", 1));
+    assert_eq!(device.end(), Some(Reason::NotAuthorized));
+
+    // On a slow machine a token may expire before it has been used.
+    let knock = |seconds| holder(seconds).knock(with_will(hello(V5, "brief"), "app/state", "expired", 0));
+    let mut brief = [2, 5, 20].into_iter().map(knock).find(|device| device.verdict() == 0).unwrap();
+    assert_eq!(brief.end(), Some(Reason::MaximumConnectTime));
+    assert_eq!(watcher.take(2), ["on", "expired"]);
+}

@@ -30,7 +30,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let Ok(translated) = publication.translate(|| 0) else { continue };
         let (view, mut found) = (View::of(translated.message()), String::new());
         view.put_topic(&mut found);
-        assert!(found == topic || topic.is_empty() || topic.contains(char::is_control));
+        assert!(found == topic || topic.is_empty());
         assert_eq!((view.qos(), view.extras().retain), (qos, retain));
         let mut expected = properties.as_deref().cloned().unwrap_or_default();
         expected.message_expiry_interval = None;

@@ -18,7 +18,7 @@ pub use subscriptions::{Source, Subscription};
 pub(super) use tenure::{Holders, Tenure};
 
 use super::{Broker, Client, Credentials, Origin, Principal};
-use crate::auth::Right;
+use crate::auth::{ClientName, Right};
 use crate::error::{Result, refusal};
 use crate::ids::{Name, QueueId};
 use crate::message::mqtt;
@@ -123,12 +123,19 @@ impl Client {
         will: Option<Box<Will>>,
     ) -> Result<Option<Resumed>> {
         let (broker, shared) = (self.broker().clone(), &mut self.shared);
-        let (topology, principal, queue) = (broker.topology.current(), &shared.principal, queue_name(&client_id));
+        shared.principal.client = Some(ClientName::new(client_id.clone()));
+        let (topology, principal) = (broker.topology.current(), &shared.principal);
         let vhost = topology.vhost(&shared.vhost)?;
-        // Nobody may end or read a session whose queue is closed to them.
-        if vhost.queues.contains_key(&queue) {
-            [Right::Configure, Right::Read].into_iter().try_for_each(|it| principal.check_queue(vhost, it, &queue))?;
-        }
+        // Nobody may end or read a session that has a queue which is closed to them. A share ends with its last member.
+        let check = |queue: Name| {
+            let mut rights = [Right::Configure, Right::Read].into_iter().filter(|_| vhost.queues.contains_key(&queue));
+            rights.try_for_each(|right| principal.check_queue(vhost, right, &queue))
+        };
+        let check_shares = |earlier: &DeviceSession| {
+            let shares = earlier.elsewhere.iter().filter(|each| matches!(Source::of(&each.filter), Source::Shared(_)));
+            shares.map(|share| Source::queue(&share.filter, "")).try_for_each(check)
+        };
+        check(queue_name(&client_id))?;
         if let Some(will) = will.as_ref().filter(|_| principal.token.is_some()) {
             let exchange = if will.topic.starts_with(crate::address::PREFIX) { "" } else { mqtt::EXCHANGE };
             principal.check_exchange(vhost, Right::Write, exchange)?;
@@ -143,7 +150,7 @@ impl Client {
         let new = DeviceSession { expiry_seconds, will, testator, ..DeviceSession::default() };
         let mut tenure = Tenure::new(broker, &vhost.def, client_id, Some(shared.outbox.mailbox.clone()));
         shared.has_claims = true;
-        let resumed = tenure.begin(new, clean).await;
+        let resumed = tenure.begin(new, clean, &check_shares).await;
         match resumed {
             Ok(_) => shared.tenure = Some(tenure),
             Err(_) => _ = tokio::spawn(tenure.release()),

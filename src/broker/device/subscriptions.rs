@@ -130,6 +130,9 @@ impl Session<'_> {
         if filter.len().max(queue.len()) > MAX_TOPIC_BYTES {
             refuse!(SyntaxError, "the filter is too long");
         }
+        if filter.contains(mqtt::is_disallowed) {
+            refuse!(SyntaxError, "the filter has a control character");
+        }
         if inner.split('/').any(|level| level.len() > 1 && level.contains(['+', '#'])) {
             refuse!(SyntaxError, "in the filter '{filter}', a wildcard is not a whole level");
         }

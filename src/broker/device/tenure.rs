@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{DeviceSession, FOR_EVER, Resumed, queue_name};
-use crate::auth::Token;
+use crate::auth::{ClientName, Token};
 use crate::broker::{Broker, Event, Inquiry, Principal};
 use crate::error::{Code, Result, refusal};
 use crate::ids::{ClientId, Name};
@@ -35,6 +35,9 @@ pub(super) struct Record {
     left: Option<Millis>,
     pub session: DeviceSession,
 }
+
+/// Refuses a newcomer who may not have the session that is there.
+type Guard<'a> = &'a (dyn Fn(&DeviceSession) -> Result<()> + Sync);
 
 /// The kind and the number of a record's index key.
 type Index = Option<(u8, u64)>;
@@ -194,7 +197,7 @@ impl Tenure {
     }
 
     /// Becomes the holder. Returns whether there was a record, which it then has. Otherwise it has stored `new`.
-    async fn acquire(&mut self, new: &DeviceSession) -> Result<bool> {
+    async fn acquire(&mut self, new: &DeviceSession, guard: Guard<'_>) -> Result<bool> {
         let (deadline, mut earlier) = (Instant::now() + TAKEOVER_PATIENCE, None::<Chunk>);
         loop {
             match &earlier {
@@ -206,17 +209,17 @@ impl Tenure {
             }
             let Some(mut found) = self.swap(true).await? else { return Ok(earlier.is_some()) };
             earlier = found.values.pop().map(|(_, value)| value);
-            if let Some(holder) =
-                earlier.as_ref().and_then(|value| Record::read(value).holder.filter(|it| *it != self.id))
-            {
+            let Some(Record { holder, session, .. }) = earlier.as_ref().map(Record::read) else { continue };
+            guard(&session)?;
+            if let Some(holder) = holder.filter(|it| *it != self.id) {
                 let late = |_| refusal!(InternalError, "the connection that has the client id cannot be ended");
                 timeout_at(deadline, self.broker.evict_anywhere(holder)).await.map_err(late)?;
             }
         }
     }
 
-    pub(super) async fn begin(&mut self, new: DeviceSession, clean: bool) -> Result<Option<Resumed>> {
-        let resumed = self.take_over(new, clean).await;
+    pub(super) async fn begin(&mut self, new: DeviceSession, clean: bool, guard: Guard<'_>) -> Result<Option<Resumed>> {
+        let resumed = self.take_over(new, clean, guard).await;
         if resumed.is_err() && self.record.left.is_none() {
             // A client that was refused has no will.
             self.record.session.will = None;
@@ -224,8 +227,8 @@ impl Tenure {
         resumed
     }
 
-    async fn take_over(&mut self, new: DeviceSession, clean: bool) -> Result<Option<Resumed>> {
-        let (known, now, queue) = (self.acquire(&new).await?, wall_clock(), self.queue());
+    async fn take_over(&mut self, new: DeviceSession, clean: bool, guard: Guard<'_>) -> Result<Option<Resumed>> {
+        let (known, now, queue) = (self.acquire(&new, guard).await?, wall_clock(), self.queue());
         let present = match &queue {
             _ if clean || self.record.is_over(now) => false,
             // After a restore from a backup there are queues, and no records.
@@ -272,8 +275,8 @@ impl Tenure {
     /// Keeps the will only if a later attempt may succeed.
     async fn publish_will(&mut self) {
         let DeviceSession { will: Some(will), testator: (user, by_token), .. } = &self.record.session else { return };
-        let principal =
-            Principal { name: user.clone(), token: by_token.then(|| Token::of_writer(user.clone()).into()) };
+        let mut principal = Principal::new(user.clone(), by_token.then(|| Token::of_writer(user.clone())));
+        principal.client = Some(ClientName::new(self.client_id.clone()));
         let (properties, &super::Will { qos, retain, .. }) = (mqtt::decode(&will.properties), &**will);
         let properties = Some(&properties).filter(|_| !will.properties.is_empty());
         let publication =

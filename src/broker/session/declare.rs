@@ -173,7 +173,7 @@ impl Session<'_> {
         )
     }
 
-    fn check_entry(&self) -> Result<()> {
+    pub fn check_entry(&self) -> Result<()> {
         self.shared.principal.check_entry(self.broker().topology.current().vhost(&self.shared.vhost)?)
     }
 

@@ -111,6 +111,27 @@ fn put_map(out: &mut Vec<u8>, entries: &[Entry<'_>]) {
     });
 }
 
+fn list_bindings(ends @ Ends { source, destination, key, .. }: &Ends<'_>, bindings: &[Arc<Binding>]) -> Vec<u8> {
+    let (letter, kind) = if ends.to_queue { ('q', "destination_queue") } else { ('e', "destination_exchange") };
+    let location =
+        format!("/bindings/src={};dst{letter}={};key={};args=", quote(source), quote(destination), quote(key));
+    let put = |out: &mut Vec<u8>, binding: &Binding| {
+        put_map(
+            out,
+            &[
+                ("source", &|out| write::string(out, &**source)),
+                (kind, &|out| write::string(out, &**destination)),
+                ("binding_key", &|out| write::string(out, &**key)),
+                ("arguments", &|out| put_table(out, binding.arguments.view())),
+                ("location", &|out| write::string(out, location.clone() + &digest(&binding.arguments))),
+            ],
+        );
+    };
+    let mut body = Vec::new();
+    write::compound(&mut body, LIST, |out| bindings.iter().map(|binding| put(out, binding)).count());
+    body
+}
+
 impl Connection {
     pub fn manage(&mut self, id: LinkId, message: &[u8]) {
         let mut request = Request { id: Vec::new(), declares: false, creates: false };
@@ -166,7 +187,7 @@ impl Connection {
                     location.split(';').find_map(|pair| unquote(pair.strip_prefix(name)?.strip_prefix('=')?))
                 };
                 let (ends, wanted) = (Ends::read(parameter)?, parameter("args").unwrap_or_default());
-                match self.bindings(&ends).iter().find(|binding| digest(&binding.arguments) == wanted) {
+                match self.bindings(id, &ends)?.iter().find(|binding| digest(&binding.arguments) == wanted) {
                     Some(binding) => self.bind(id, false, &ends, binding.arguments.view()),
                     None => return Ok(Some(Vec::new())),
                 }
@@ -176,7 +197,8 @@ impl Connection {
                     url::form_urlencoded::parse(query.as_bytes())
                         .find_map(|(key, value)| (key == name).then_some(value))
                 };
-                return Ok(Some(self.list_bindings(&Ends::read(parameter)?)));
+                let ends = Ends::read(parameter)?;
+                return Ok(Some(list_bindings(&ends, &self.bindings(id, &ends)?)));
             }
             ("PUT", ["", "auth", "tokens"]) => {
                 self.line.client.renew_login(body.octets().map_err(bad)?.unwrap_or_default().into());
@@ -196,36 +218,16 @@ impl Connection {
         }
     }
 
-    fn bindings(&self, ends: &Ends<'_>) -> Vec<Arc<Binding>> {
+    fn bindings(&mut self, id: LinkId, ends: &Ends<'_>) -> Result<Vec<Arc<Binding>>> {
+        self.line.client.session(id).check_entry()?;
         let topology = self.line.client.broker().topology.current();
-        let Some(vhost) = topology.vhosts.get(self.line.client.vhost()) else { return Vec::new() };
+        let vhost = topology.vhost(self.line.client.vhost())?;
         let destination = match ends.to_queue {
             true => vhost.queues.get(&*ends.destination).map(|queue| Destination::Queue(queue.target)),
             false => Some(Destination::Exchange((&*ends.destination).into())),
         };
         let all = destination.iter().flat_map(|destination| vhost.bindings_to(destination));
-        all.filter(|binding| *binding.source == ends.source && *binding.key == ends.key).collect()
-    }
-
-    fn list_bindings(&self, ends @ Ends { source, destination, key, .. }: &Ends<'_>) -> Vec<u8> {
-        let (letter, kind) = if ends.to_queue { ('q', "destination_queue") } else { ('e', "destination_exchange") };
-        let location =
-            format!("/bindings/src={};dst{letter}={};key={};args=", quote(source), quote(destination), quote(key));
-        let put = |out: &mut Vec<u8>, binding: &Binding| {
-            put_map(
-                out,
-                &[
-                    ("source", &|out| write::string(out, &**source)),
-                    (kind, &|out| write::string(out, &**destination)),
-                    ("binding_key", &|out| write::string(out, &**key)),
-                    ("arguments", &|out| put_table(out, binding.arguments.view())),
-                    ("location", &|out| write::string(out, location.clone() + &digest(&binding.arguments))),
-                ],
-            );
-        };
-        let mut body = Vec::new();
-        write::compound(&mut body, LIST, |out| self.bindings(ends).iter().map(|binding| put(out, binding)).count());
-        body
+        Ok(all.filter(|binding| *binding.source == ends.source && *binding.key == ends.key).collect())
     }
 
     fn put_queue(&self, out: &mut Vec<u8>, name: &str, status: Status) {

@@ -7,7 +7,7 @@ use mqtt_proto::{Encodable, PollHeader, Protocol, v3};
 
 use crate::error::{Code, Error};
 use crate::message::Reader;
-use crate::message::mqtt::{check_topic, put_length};
+use crate::message::mqtt::{check_topic, is_disallowed, put_length};
 
 /// Of any packet but PUBLISH. A will and a password may each take 64 KiB.
 pub const MAX_CONTROL_BYTES: usize = 256 << 10;
@@ -300,7 +300,7 @@ pub struct Dialect {
 impl Dialect {
     /// The text, if it fits beside this many other bytes. A client may hang up on a control character.
     fn reason(self, text: &str, beside: usize) -> Option<std::sync::Arc<str>> {
-        let text = text[..text.floor_char_boundary(1000)].replace(char::is_control, " ");
+        let text = text[..text.floor_char_boundary(1000)].replace(is_disallowed, " ");
         (text.len() + beside + 16 <= self.max_packet as usize).then(|| text.into())
     }
 

@@ -56,6 +56,8 @@ pub struct Connection {
     pub subscriptions: Subscriptions,
     /// The length of a packet that has only partly arrived.
     uploading: usize,
+    /// The bytes of such packets that are whole, and held. They keep their share of the node's memory meanwhile.
+    held_uploads: usize,
     /// How many of [`OWN`] and [`CONFIRMED`] have yet to close, once they have been told to.
     closing: Option<u8>,
 }
@@ -79,8 +81,12 @@ impl Protocol for Connection {
             // Acknowledgements of deliveries, pings and DISCONNECT wait for nothing.
             let waits =
                 matches!(packet[0] >> 4, 3 | 6 | 8 | 10) && (self.waiting.is_some() || self.line.holds(IN_ORDER));
+            let uploaded = std::mem::take(&mut self.uploading);
             if waits || !self.handle(packet)? {
                 self.line.hold(IN_ORDER, packet);
+                self.held_uploads += uploaded;
+            } else if uploaded > 0 {
+                self.line.uploads.finish(uploaded);
             }
         }
         self.carry_out();
@@ -91,7 +97,11 @@ impl Protocol for Connection {
         let (packet, rest) = held.split_at(Self::frame_length(held));
         let handled = self.waiting.is_none() && self.handle(packet)?;
         self.carry_out();
-        *held = if handled { rest } else { held };
+        if handled {
+            let uploaded = self.held_uploads.min(packet.len());
+            self.line.uploads.finish(uploaded);
+            (*held, self.held_uploads) = (rest, self.held_uploads - uploaded);
+        }
         Ok(handled)
     }
 
@@ -164,6 +174,7 @@ impl Connection {
             outbound: Outbound::default(),
             subscriptions: Subscriptions::default(),
             uploading: 0,
+            held_uploads: 0,
             closing: None,
         })
     }
@@ -190,8 +201,7 @@ impl Connection {
         }
         let packet = input.split_off(..length);
         match (packet, self.uploading) {
-            (Some(_), 0) => {}
-            (Some(_), _) => line.uploads.finish(std::mem::take(&mut self.uploading)),
+            (Some(_), _) => {}
             (None, 0) => {
                 self.uploading = length;
                 line.uploads.add(line.client.broker(), length, length)?;

@@ -95,6 +95,10 @@ impl Outbound {
         self.greetings.get_or_insert_default().waiting.insert(filter);
     }
 
+    pub fn cancel_greeting(&mut self, filter: &str) {
+        self.greetings.iter_mut().for_each(|greetings| _ = greetings.waiting.remove(filter));
+    }
+
     pub fn add_retained(&mut self, RetainedPage { messages, next }: RetainedPage) {
         if let Some(greetings) = &mut self.greetings {
             (greetings.page, greetings.next, greetings.reading) = (Some((messages, 0)), next, false);
@@ -107,9 +111,15 @@ impl Outbound {
     }
 
     /// Call once the sessions have closed, which makes every message's id durable.
+    ///
+    /// Only a message of the own queue comes again under its packet id. The id of any other is released even without
+    /// a PUBREC, since a client that kept it would take a later message for a repeat, and drop it.
     pub fn unfinished(&mut self) -> Exchanges {
         let mut released = Vec::new();
-        for (id, flight) in self.flights.iter().filter(|(_, flight)| flight.awaited == Ack::Pubcomp) {
+        let is_over = |flight: &Flight| {
+            flight.awaited == Ack::Pubcomp || flight.awaited == Ack::Pubrec && flight.message.is_none()
+        };
+        for (id, flight) in self.flights.iter().filter(|(_, flight)| is_over(flight)) {
             self.delivered.extend(flight.message.map(|(message, _)| message..message + 1));
             released.push(*id);
         }

@@ -9,6 +9,7 @@ use tokio::io::AsyncReadExt;
 
 use super::codec::{self, Dialect, Fault, MAX_CONTROL_BYTES, MAX_PROPERTY_BYTES};
 use super::connection::{Connection, MAX_ALIASES, RECEIVE_MAXIMUM, Terms, max_packet};
+use super::publishing::check_size;
 use crate::broker::{Broker, Client, Contact, Origin, Will};
 use crate::error::{Code, Error};
 use crate::frontend::handshake::{deadline, hang_up, in_time, log_refusal, write};
@@ -83,7 +84,9 @@ pub async fn open(socket: &mut Socket, origin: Origin, broker: &Arc<Broker>) -> 
     None
 }
 
-fn will_of(v5::LastWill { qos, retain, topic_name, payload, properties }: v5::LastWill) -> Result<Box<Will>, Refusal> {
+fn will_of(will: v5::LastWill, broker: &Broker) -> Result<Box<Will>, Refusal> {
+    let v5::LastWill { qos, retain, topic_name, payload, properties } = will;
+    check_size(&payload, broker)?;
     mqtt::check_topic(&topic_name).map_err(|error| Refusal(Verdict::TopicNameInvalid, error.text))?;
     let (qos, delay_seconds) = (qos as u8, properties.delay_interval.unwrap_or(0));
     let properties = PublishProperties {
@@ -157,7 +160,7 @@ async fn accept(
     is_web: bool,
     broker: &Arc<Broker>,
 ) -> Result<Box<Connection>, Refusal> {
-    let will = connect.last_will.take().map(will_of).transpose()?;
+    let will = connect.last_will.take().map(|will| will_of(will, broker)).transpose()?;
     let (asked, client_id) = (&connect.properties, client_id_of(&connect)?);
     if asked.auth_method.is_some() {
         return Err(Refusal(Verdict::BadAuthMethod, "enhanced authentication is not offered".into()));

@@ -8,6 +8,7 @@ use mqtt_proto::v5::{DisconnectReasonCode as Reason, PublishProperties};
 use super::codec::{Ack, Fault, Publish, code};
 use super::connection::{CONFIRMED, Connection, MAX_ALIASES, OWN, RECEIVE_MAXIMUM, Waiting};
 use crate::address::{Address, Verb};
+use crate::broker::Broker;
 use crate::ids::Name;
 use crate::message::mqtt::Publication;
 use crate::queue::Outcome;
@@ -29,6 +30,16 @@ pub struct Inbound {
     pub received: HashSet<u16>,
     receipts: VecDeque<Receipt>,
     aliases: HashMap<u16, Name>,
+}
+
+#[inline]
+pub fn check_size(payload: &[u8], broker: &Broker) -> Result<(), Fault> {
+    let (size, max) = (payload.len() as u64, broker.settings.max_message_size.0);
+    if size > max {
+        let text = format!("message size {size} is larger than configured max size {max}");
+        return Err(Fault::new(Reason::PacketTooLarge, text));
+    }
+    Ok(())
 }
 
 impl Connection {
@@ -85,11 +96,7 @@ impl Connection {
     #[inline]
     fn store(&mut self, publication: &Publication<'_>) -> Result<Option<bool>, Fault> {
         let client = &mut self.line.client;
-        let (size, max) = (publication.payload.len(), client.broker().settings.max_message_size.0);
-        if size as u64 > max {
-            let text = format!("message size {size} is larger than configured max size {max}");
-            return Err(Fault::new(Reason::PacketTooLarge, text));
-        }
+        check_size(publication.payload, client.broker())?;
         if client.broker().alarm().is_some() {
             self.waiting = Some(Waiting::Alarm);
             return Ok(None);
@@ -104,7 +111,7 @@ impl Connection {
         if publication.qos > 0 && !std::mem::replace(&mut self.inbound.confirms, true) {
             session.select_confirms()?;
         }
-        crate::blocking::aside(size, || session.publish(message, false))?;
+        crate::blocking::aside(publication.payload.len(), || session.publish(message, false))?;
         Ok(Some(session.has_routed()))
     }
 

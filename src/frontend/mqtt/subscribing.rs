@@ -10,7 +10,7 @@ use super::codec::{Fault, SUBACK, UNSUBACK, code};
 use super::connection::{CONFIRMED, Connection, OWN, RECEIVE_MAXIMUM, Waiting};
 use crate::address::Address;
 use crate::broker::{Completion, Consume, Source, Subscription};
-use crate::error::{Code, Error, Result, refusal};
+use crate::error::{Code, Error, Result, refusal, refuse};
 use crate::ids::{Name, SessionId};
 use crate::message::{Table, TableBuilder, mqtt};
 
@@ -171,24 +171,37 @@ impl Request {
     }
 }
 
-impl Connection {
-    /// FluxMQ's groups. Other user properties that begin with `x-` are arguments, as in AMQP.
-    fn arguments(&mut self, filter: &str, properties: &[UserProperty]) -> Result<Table> {
-        let named = properties.iter().find(|each| &*each.name == "consumer-group").map(|each| &*each.value);
-        let (named, id) = (named.filter(|name| !name.is_empty()), &*self.terms.client_id);
-        let by_id = id.split('-').next().filter(|start| !self.dialect.is_v5 && !start.is_empty()).unwrap_or(id);
-        let mut table = named.into_iter().fold(TableBuilder::default(), |table, name| table.string(BY_TOPIC, name));
-        if self.line.client.session(OWN).has_groups(filter) {
-            table = table.string(GROUP, named.unwrap_or(by_id));
-        }
-        let is_argument =
-            |name: &str| name.starts_with("x-") && name.len() <= 255 && ![GROUP, BY_TOPIC].contains(&name);
+/// What the user properties of a SUBSCRIBE ask of the consumers of its `$queue/` filters.
+struct Wishes<'a> {
+    /// FluxMQ's group, whose members settle by publishing.
+    group: Option<&'a str>,
+    /// Those that begin with `x-`, as in AMQP.
+    arguments: Table,
+}
+
+impl<'a> Wishes<'a> {
+    fn read(properties: &'a [UserProperty]) -> Result<Self> {
+        let group = properties.iter().find(|each| &*each.name == "consumer-group").map(|each| &*each.value);
+        let group = group.filter(|name| !name.is_empty());
+        let is_argument = |name: &str| name.starts_with("x-") && name.len() <= 255 && name != BY_TOPIC;
         let others = properties.iter().filter(|each| is_argument(&each.name));
-        let table = others.fold(table, |table, each| table.string(&each.name, &*each.value)).finish();
-        match table.view().entries().len() {
-            ..=MAX_ARGUMENT_BYTES => Ok(table),
-            _ => Err(refusal!(PreconditionFailed, "the user properties exceed {MAX_ARGUMENT_BYTES} bytes")),
+        let table = group.into_iter().fold(TableBuilder::default(), |table, name| table.string(BY_TOPIC, name));
+        let arguments = others.fold(table, |table, each| table.string(&each.name, &*each.value)).finish();
+        if arguments.view().entries().len() > MAX_ARGUMENT_BYTES {
+            refuse!(PreconditionFailed, "the user properties exceed {MAX_ARGUMENT_BYTES} bytes");
         }
+        Ok(Self { group, arguments })
+    }
+}
+
+impl Connection {
+    fn arguments(&mut self, filter: &str, Wishes { group, arguments }: &Wishes<'_>) -> Table {
+        if !self.line.client.session(OWN).has_groups(filter) {
+            return arguments.clone();
+        }
+        let (named, id) = (group.or_else(|| arguments.get(GROUP)?.as_str()), &*self.terms.client_id);
+        let by_id = id.split('-').next().filter(|start| !self.dialect.is_v5 && !start.is_empty()).unwrap_or(id);
+        arguments.view().without(&[GROUP]).string(GROUP, named.unwrap_or(by_id)).finish()
     }
 
     pub fn subscribe(&mut self, Subscribe { pid, properties, topics }: Subscribe) -> Result<(), Fault> {
@@ -198,6 +211,7 @@ impl Connection {
         }
         let codes = topics.iter().map(|(_, options)| options.max_qos as u8).collect();
         let mut request = Request { answer: Some((SUBACK, pid.value())), codes, ..Request::default() };
+        let wishes = Wishes::read(&properties.user_properties);
         // Of two for one filter, the later counts.
         let last: BTreeMap<&str, usize> =
             topics.iter().enumerate().map(|(place, (filter, _))| (&**filter, place)).collect();
@@ -211,9 +225,7 @@ impl Connection {
                 identifier,
                 arguments: Table::default(),
             };
-            if let Err(error) =
-                self.plan(&mut request, place, new, options.retain_handling, &properties.user_properties)
-            {
+            if let Err(error) = self.plan(&mut request, place, new, options.retain_handling, &wishes) {
                 request.refuse(place, error);
             }
         }
@@ -229,7 +241,7 @@ impl Connection {
         place: usize,
         mut new: Subscription,
         retained: RetainHandling,
-        properties: &[UserProperty],
+        wishes: &Result<Wishes<'_>>,
     ) -> Result<()> {
         let filter = new.filter.clone();
         let source = Source::of(&filter);
@@ -256,7 +268,7 @@ impl Connection {
             if new.no_local {
                 return Err(refusal!(PreconditionFailed, "a $queue/ subscription cannot have No Local"));
             }
-            new.arguments = self.arguments(&filter, properties)?;
+            new.arguments = self.arguments(&filter, wishes.as_ref().map_err(Error::clone)?);
         }
         let is_full = self.subscriptions.feeds.len() >= MAX_FEEDS;
         match self.subscriptions.subscribed(&filter) {
@@ -279,6 +291,7 @@ impl Connection {
         for filter in &topics {
             let feed = self.subscriptions.subscribed(filter).map(|feed| (feed.phase = Phase::Retired, feed.session).1);
             let existed = feed.is_some() || self.subscriptions.own(filter).is_some();
+            self.outbound.cancel_greeting(filter);
             request.steps.extend(feed.map(Step::Cancel));
             request.removed.extend(existed.then(|| Name::from(&**filter)));
             request.codes.push(if existed { code::SUCCESS } else { code::NO_SUBSCRIPTION });

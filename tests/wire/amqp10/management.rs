@@ -99,3 +99,12 @@ fn a_refused_request_has_its_status_and_a_missing_permission_ends_the_session() 
         "not-allowed"
     );
 }
+
+#[test]
+fn a_user_who_has_lost_the_vhost_sees_no_bindings() {
+    let node = Node::start();
+    let mut peer = manager(&node.add_user("former", "", [""; 3]));
+    assert_eq!(node.http("DELETE", &node.path_of("permissions", "former")).0, 204);
+    peer.ask("GET", "/bindings?src=amq.topic&dstq=q&key=k", Value::Null);
+    assert_eq!(condition(next!(peer, End).error), "unauthorized-access");
+}

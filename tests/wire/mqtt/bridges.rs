@@ -134,6 +134,9 @@ fn coap_needs_a_login_and_stores_a_repeated_request_once() {
     node.add_user("reader", "", ["", "", ".*"]);
     let first = Coap::post("a/b", GUEST, "once");
     assert_eq!([coap.ask(&first), coap.ask(&first)], ["2.04"; 2]);
+    let mut same_id = first;
+    same_id.payload = "after a restart".into();
+    assert_eq!(coap.ask(&same_id), "2.04");
     assert_eq!(coap.ask(&Coap::post("mqtt/publish/a", GUEST, "old path")), "2.04");
 
     let refused = [
@@ -151,7 +154,7 @@ fn coap_needs_a_login_and_stores_a_repeated_request_once() {
     in_blocks.add_option(CoapOption::Block1, vec![0x0E]);
     coap.0.send(b"\x40").unwrap();
     assert_eq!(coap.ask(&in_blocks), "4.02");
-    assert_eq!(client.drain("q"), ["once", "old path"]);
+    assert_eq!(client.drain("q"), ["once", "after a restart", "old path"]);
 }
 
 /// What a consumer sees of a message: its body, content type, correlation id and the header `k`.

@@ -74,3 +74,21 @@ fn a_reject_dead_letters_from_an_ordinary_queue_and_from_a_group() {
         assert_eq!(dead.take(1), [queue]);
     }
 }
+
+#[test]
+fn the_argument_x_consumer_group_names_a_group_that_settles_by_puback() {
+    let node = Node::start();
+    let join = |client_id| {
+        let (mut device, user_properties) =
+            (node.device(hello(V5, client_id)), user_properties(&[("x-consumer-group", "crew")]));
+        let properties = v5::SubscribeProperties { user_properties, ..Default::default() };
+        assert_eq!(device.subscribe_with("$queue/jobs", options(1), properties), 1);
+        device
+    };
+    let (mut first, mut publisher) = (join("first"), node.device(hello(V5, "p")));
+    publisher.publish(publication("$queue/jobs", "0", 1));
+    assert_eq!(first.take(1), ["0"]);
+    first.leave();
+    publisher.publish(publication("$queue/jobs", "1", 1));
+    assert_eq!(join("second").take(1), ["1"]);
+}

@@ -1,4 +1,5 @@
 use std::io::{Read, Write};
+use std::time::Duration;
 
 use rcgen::DnType;
 use serde_json::json;
@@ -46,6 +47,54 @@ fn permissions_hold_for_topics_and_for_the_sessions_of_others() {
 }
 
 #[test]
+fn a_shared_queue_cannot_be_ended_by_taking_its_last_member_s_client_id() {
+    let node = Node::start();
+    let user = node.add_user("sensor", "", ["^mqtt-subscription-", ".*", "^mqtt-subscription-"]);
+    node.subscriber(lasting(V5, "worker", 100), "$share/g/t", 1).leave();
+    assert_eq!(node.device(hello(V5, "p")).publish(publication("t", "kept", 1)), 0);
+    assert_eq!(user.knock(hello(V5, "worker")).verdict(), 0x87);
+    assert_eq!(node.device(lasting(V5, "worker", 100)).take(1), ["kept"]);
+}
+
+#[test]
+fn a_topic_permission_may_name_the_client_id() {
+    let node = Node::start();
+    let user = node.add_user("fleet", "", EVERYTHING);
+    let rights = json!({ "exchange": "amq.topic", "write": r"^up\.{client_id}$", "read": r"^{client_id}\." });
+    assert!(node.put(&node.path_of("topic-permissions", "fleet"), &rights).0 < 300);
+    let mut watcher = node.subscriber(hello(V5, "watcher"), "up/#", 1);
+    let mut device = user.device(with_will(hello(V5, "a|b"), "up/a|b", "gone", 0));
+    assert_eq!(["a|b/#", "b/#", "{client_id}/#"].map(|filter| device.subscribe(filter, options(1))), [1, 0x87, 0x87]);
+    assert_eq!(device.publish(publication("up/a|b", "own", 1)), 0);
+    device.send(publication("up/a", "another's", 1));
+    assert_eq!(device.end(), Some(Reason::NotAuthorized));
+    assert_eq!(watcher.take(2), ["own", "gone"]);
+}
+
+#[test]
+fn a_disk_alarm_holds_publishes_within_the_node_s_memory_and_lets_subscribers_go_on() {
+    let mut node = Node::start();
+    node.subscriber(lasting(V5, "d", 100), "t", 1).leave();
+    node.device(hello(V5, "p")).publish(publication("t", "stored", 1));
+    node.stop();
+    let node = node.setting("DISK_FREE_LIMIT", "1000TiB").setting("MEMORY_LIMIT", "512MiB").started();
+    let mut device = node.device(lasting(V5, "d", 100));
+    device.send(publication("t", "held", 1));
+    assert_eq!((device.take(1), device.untaken()), (vec!["stored".into()], 0));
+    let _successor = node.device(lasting(V5, "d", 100));
+    assert_eq!(device.end(), Some(Reason::SessionTakenOver));
+
+    // The node has room for one of these, and the kernel for none.
+    let large = Packet::Publish(publication("t", vec![0; 48 * MIB], 1)).encode().unwrap();
+    let mut first = node.device(hello(V5, "first"));
+    first.write(large.as_ref());
+    let (mut tcp, socket) = node.socket(MQTT_PORTS);
+    let _second = node.knock_on(socket, hello(V5, "second"));
+    tcp.set_write_timeout(Some(Duration::from_millis(500))).unwrap();
+    assert!(tcp.write_all(large.as_ref()).is_err());
+}
+
+#[test]
 fn a_bad_packet_ends_the_connection_with_its_reason() {
     let node = Node::new().setting("MAX_MESSAGE_SIZE", "1000").started();
     let encoded = |publish| Packet::Publish(publish).encode().unwrap().as_ref().to_vec();
@@ -60,6 +109,8 @@ fn a_bad_packet_ends_the_connection_with_its_reason() {
         (b"\xe0\x07\x00\x05\x11\x00\x00\x00\x01".to_vec(), Reason::ProtocolError),
         (encoded(publication("t", [0; 1001], 0)), Reason::PacketTooLarge),
         (encoded(publication(&"t".repeat(256), "", 0)), Reason::TopicNameInvalid),
+        (encoded(publication("a.b\n", "", 1)), Reason::TopicNameInvalid),
+        (encoded(publication("a\u{FFFF}", "", 1)), Reason::TopicNameInvalid),
         (encoded(retained("$queue/q", "x")), Reason::ImplementationSpecificError),
         (encoded(publication("$queue/q/$ack", "", 0)), Reason::ImplementationSpecificError),
     ];
@@ -69,7 +120,9 @@ fn a_bad_packet_ends_the_connection_with_its_reason() {
         device.write(&bytes);
         assert_eq!(device.end(), Some(reason), "{bytes:?}");
     }
-    assert_eq!(node.device(hello(V5, "d")).subscribe("+a", options(0)), 0x8F);
+    let mut device = node.device(hello(V5, "d"));
+    assert_eq!(["+a", "$share/a\nb/t"].map(|filter| device.subscribe(filter, options(0))), [0x8F; 2]);
+    assert_eq!(node.knock(with_will(hello(V5, "w"), "t", &"x".repeat(1001), 0)).verdict(), 0x95);
 }
 
 #[test]

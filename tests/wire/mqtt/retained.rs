@@ -64,6 +64,22 @@ fn subscription_options_decide_about_retained_messages() {
 }
 
 #[test]
+fn retained_messages_that_wait_their_turn_end_with_their_subscription() {
+    let node = Node::start();
+    let (mut publisher, mut narrow) = (node.device(hello(V5, "p")), hello(V5, "s"));
+    ["a/1", "a/2", "b"].into_iter().for_each(|topic| _ = publisher.publish(retained(topic, topic)));
+    narrow.properties.receive_max = Some(1);
+    let mut device = node.subscriber(narrow, "a/+", 1);
+    let first = device.peek();
+    device.subscribe("b", options(1));
+    device.unsubscribe("b");
+    device.subscribe("b", SubscriptionOptions { retain_handling: RetainHandling::DoNotSend, ..options(1) });
+    publisher.publish(publication("b", "live", 1));
+    device.acknowledge(&first);
+    assert_eq!(device.take(2), ["a/2", "live"]);
+}
+
+#[test]
 fn messages_expire_in_sessions_and_on_the_shelf() {
     let node = Node::start();
     node.subscriber(lasting(V5, "away", 100), "t/+", 1).leave();

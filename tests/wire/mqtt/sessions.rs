@@ -52,6 +52,19 @@ fn qos_2_exchanges_go_on_where_a_connection_left_them() {
 }
 
 #[test]
+fn a_packet_id_whose_shared_message_goes_to_another_member_is_released() {
+    let node = Node::start();
+    let mut first = node.subscriber(lasting(V5, "first", 100), "$share/g/t", 2);
+    node.device(hello(V5, "p")).publish(publication("t", "x", 2));
+    let id = first.peek().qos_pid.pid().unwrap();
+    drop(first);
+    assert_eq!(node.subscriber(hello(V5, "second"), "$share/g/t", 2).take(1), ["x"]);
+    let mut first = node.device(lasting(V5, "first", 100));
+    first.send(Packet::Pingreq);
+    assert!(matches!(first.reply(), Some(Packet::Pubrel(release)) if release.pid == id));
+}
+
+#[test]
 fn a_session_ends_when_it_expires_or_its_queue_is_deleted() {
     let node = Node::new().setting("MQTT_MAX_SESSION_EXPIRY_SECONDS", "1000").started();
     let mut brief = node.subscriber(lasting(V5, "brief", 5000), "t", 1);
