@@ -1,4 +1,4 @@
-# Three nodes behind HAProxy, which serves 127.0.0.1:5672 and 15672. See docs/deployment.md.
+# Three nodes behind HAProxy, which serves 127.0.0.1:5672, 1883, 15672 and 15675. See docs/deployment.md.
 name: leveret
 
 x-node: &node
@@ -38,7 +38,7 @@ services:
     restart: unless-stopped
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
-    ports: ["127.0.0.1:5672:5672", "127.0.0.1:15672:15672"]
+    ports: ["127.0.0.1:5672:5672", "127.0.0.1:1883:1883", "127.0.0.1:15672:15672", "127.0.0.1:15675:15675"]
     volumes: ["./haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro"]
     networks:
       default:

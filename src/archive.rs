@@ -65,6 +65,8 @@ pub enum Place {
     /// Delayed messages that are due, and the dead letters of deleted queues.
     Due,
     Delayed,
+    /// MQTT's retained messages.
+    Retained,
 }
 
 /// Messages of one place, in order.
@@ -83,8 +85,9 @@ impl Bundle {
         size_of::<Self>() + self.parts.iter().map(|part| size_of::<Part>() + part.messages.len()).sum::<usize>()
     }
 
+    /// Those that [`Summary`] counts. Retained messages are read last and as they are then, so their number is not known.
     pub fn messages(&self) -> u64 {
-        self.parts.iter().map(|part| u64::from(part.count)).sum()
+        self.parts.iter().filter(|_| self.place != Place::Retained).map(|part| u64::from(part.count)).sum()
     }
 }
 

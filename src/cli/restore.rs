@@ -71,7 +71,9 @@ fn load_messages(api: &Api, mut reader: Reader<BufReader<&File>>) -> Result<u64>
 
 fn load(options: &Options, mut file: &File) -> Result<u64> {
     let api = Api::new(&options.api)?;
-    let present = api.get(&["overview"])?["queue_totals"]["messages"].as_u64().unwrap_or(0);
+    let overview = api.get(&["overview"])?;
+    let counts = [&overview["queue_totals"]["messages"], &overview["messages_in_transit"]];
+    let present: u64 = counts.into_iter().filter_map(Value::as_u64).sum();
     ensure!(options.merge || present == 0, "the cluster has {present} messages already (see --merge)");
     file.rewind()?;
     let reader = Reader::open(BufReader::new(file))?;

@@ -91,6 +91,11 @@ impl Leader {
                 Answer::Done
             }
             Inspection::Restore(..) if repeat => Answer::Done,
+            Inspection::Restore(id, vhost, parcels, _) if id.retained_of().is_some() => {
+                parcels.iter().for_each(|(_, messages)| self.retain(vhost, messages));
+                // The shelf is written only for something that waits.
+                return self.entries.defer(ticket, Deferred::Answer(Answer::Done), true);
+            }
             Inspection::Restore(id, vhost, parcels, positions) => self.restore(id, vhost, parcels, positions),
             Inspection::Outline(id) => {
                 self.open(id).and_then(|(slot, _)| slot.queue.outline()).map_or(Answer::NoQueue, Answer::Outline)

@@ -179,6 +179,35 @@ fn a_damaged_file_loads_nothing_and_nothing_is_overwritten_or_doubled_unasked() 
 }
 
 #[test]
+fn a_cluster_that_has_only_delayed_messages_is_not_empty() {
+    let (node, (_directory, file)) = (Node::start(), scratch_file());
+    let (mut wire, delayed) = (node.wire(), with_headers(table().int("x-delay", HOUR)));
+    wire.call(confirm_select());
+    wire.send_content(publish("", "q"), &delayed, "later").await_confirms(0, 1);
+    must(&node, &["backup", &file]);
+    assert!(node.run(&["restore", &file]).1.contains("has 1 messages already"));
+}
+
+#[test]
+fn retained_messages_come_back_in_their_vhosts() {
+    let (old, mut new, (_directory, file)) = (Node::start(), Node::start(), scratch_file());
+    let (other, topics) = (old.scratch_vhost(), Vec::from_iter((0..600).map(|number| format!("t/{number:03}.x"))));
+    let mut publisher = old.device(hello(V5, "p"));
+    topics.iter().for_each(|topic| publisher.send(retained(topic, topic)));
+    topics.iter().for_each(|_| assert!(matches!(publisher.reply(), Some(Packet::Puback(_)))));
+    let properties = PublishProperties { user_properties: user_properties(&[("k", "v")]), ..Default::default() };
+    let large = v5::Publish { properties, ..retained("large", noise(100 * KIB)) };
+    other.device(hello(V5, "p")).publish(large.clone());
+    must(&old, &["backup", &file]);
+    must(&new, &["restore", &file]);
+    new.restart(Node::kill);
+
+    assert!(crate::mqtt::retained::greeting(&new, "#").into_iter().eq(topics.iter().cloned().zip(topics.clone())));
+    let restored = new.in_vhost(&other.vhost).subscriber(hello(V5, "s"), "#", 1).message();
+    assert!(restored == v5::Publish { qos_pid: restored.qos_pid, ..large });
+}
+
+#[test]
 fn a_queue_whose_node_is_down_fails_the_backup_unless_a_partial_one_is_asked_for() {
     let (mut cluster, (_directory, file)) = (Cluster::start(), scratch_file());
     cluster[1].wire().declare_as(Kind::OneCopy, "away", table()).store("away", &["a"]);

@@ -98,7 +98,7 @@ impl Broker {
     }
 
     /// Sends at once, whenever the answer is awaited. That is `None` for a swap that was made.
-    fn use_shelf(&self, call: ShelfCall) -> impl Future<Output = Result<Option<Box<Shelved>>>> + use<> {
+    pub(super) fn use_shelf(&self, call: ShelfCall) -> impl Future<Output = Result<Option<Box<Shelved>>>> + use<> {
         let answer = self.link(self.topology.current().shelf_shard()).call(Call::Shelf(call.into()));
         async {
             match answer.await {

@@ -11,8 +11,10 @@ use crate::archive::{Bundle, Part, Place, Record, Summary};
 use crate::broker::Broker;
 use crate::error::{Result, refuse};
 use crate::ids::{Name, QueueId, ShardId};
-use crate::queue::{MessageId, Positions, Selection};
+use crate::message::Chunk;
+use crate::queue::{Label, MessageId, Positions, Selection};
 use crate::shard::protocol::{Answer, Frozen, Inspection};
+use crate::shard::shelf::{RETAINED, ShelfCall, ShelfKey, subject_of};
 use crate::shard::wall_clock;
 use crate::topology::{ShardKind, Topology};
 
@@ -38,6 +40,9 @@ pub struct Backup {
     sources: VecDeque<Source>,
     /// The next page of the first source, which is read while the one before it is sent.
     reading: Option<BoxFuture<'static, Answer>>,
+    /// Where the retained messages go on, and those that have been read.
+    shelf: Option<ShelfKey>,
+    retained: VecDeque<Bundle>,
     renewed: Instant,
     pub summary: Summary,
     /// It is no older than the frozen queues.
@@ -61,6 +66,8 @@ impl Broker {
             shards,
             sources: VecDeque::new(),
             reading: None,
+            shelf: None,
+            retained: VecDeque::new(),
             renewed: Instant::now(),
             summary,
             topology,
@@ -85,6 +92,7 @@ impl Broker {
         let frozen = join_all(paused.iter().map(|shard| self.inspect(*shard, Inspection::Freeze(number)))).await;
         self.check_current()?;
         backup.topology = self.topology.current();
+        backup.shelf = paused.contains(&backup.topology.shelf_shard()).then(|| vec![RETAINED]);
         for (shard, answer) in paused.into_iter().zip(frozen) {
             let Answer::Frozen(queues) = answer else { refuse!(InternalError, "{INTERRUPTED}") };
             for frozen in queues {
@@ -105,7 +113,7 @@ impl Broker {
             Place::Queue(_) => 0,
             Place::Waiting(_) => 1,
             Place::Held(_) | Place::Due => 2,
-            Place::Delayed => 3,
+            Place::Delayed | Place::Retained => 3,
         });
         Ok(backup)
     }
@@ -120,10 +128,11 @@ impl Broker {
 
 fn describe_shard(topology: &Topology, shard: ShardId) -> String {
     let mut queues = topology.queues.values().filter(|queue| queue.target.shard == shard);
+    let retained = if shard == topology.shelf_shard() { " (that of the retained messages)" } else { "" };
     match (queues.next(), queues.count()) {
-        (None, _) => format!("shard {}, which may have delayed messages", shard.0),
-        (Some(queue), 0) => format!("shard {}, with {queue}", shard.0),
-        (Some(queue), more) => format!("shard {}, with {queue} and {more} more", shard.0),
+        (None, _) => format!("shard {}{retained}, which may have delayed messages", shard.0),
+        (Some(queue), 0) => format!("shard {}{retained}, with {queue}", shard.0),
+        (Some(queue), more) => format!("shard {}{retained}, with {queue} and {more} more", shard.0),
     }
 }
 
@@ -150,7 +159,7 @@ impl Backup {
             self.tell_all(Inspection::Keep(self.number));
         }
         let Some(reading) = self.reading.take().or_else(|| self.read(Selection::everything())) else {
-            return Record::End;
+            return self.next_retained().await.unwrap_or_else(|_| Record::Failed(INTERRUPTED.into()));
         };
         let Answer::Page(page, _) = reading.await else { return Record::Failed(INTERRUPTED.into()) };
         let Source { vhost, place, .. } = &self.sources[0];
@@ -160,6 +169,22 @@ impl Backup {
         let parts = page.parcels.iter().map(|parcel| Part::new(parcel.label, &parcel.chunk));
         let size = page.parcels.iter().map(|parcel| parcel.chunk.size()).sum();
         Record::Messages(Bundle { vhost, place, parts: crate::blocking::aside(size, || parts.collect()), positions })
+    }
+
+    async fn next_retained(&mut self) -> Result<Record> {
+        while let Some(from) = self.shelf.take_if(|_| self.retained.is_empty()) {
+            let read = ShelfCall::Read { from, to: vec![RETAINED + 1], filter: None };
+            let page = self.broker.use_shelf(read).await?.unwrap_or_default();
+            let vhost_of = |(key, _): &(ShelfKey, Chunk)| subject_of(key).map(|(vhost, _)| vhost);
+            for values in page.values.chunk_by(|one, next| vhost_of(one) == vhost_of(next)) {
+                let Some(vhost) = vhost_of(&values[0]).and_then(|id| self.topology.vhost_by_id(id)) else { continue };
+                let parts = values.iter().map(|(_, message)| Part::new(Label::default(), message)).collect();
+                let (vhost, place) = (vhost.def.name.clone(), Place::Retained);
+                self.retained.push_back(Bundle { vhost, place, parts, positions: None });
+            }
+            self.shelf = page.next;
+        }
+        Ok(self.retained.pop_front().map_or(Record::End, Record::Messages))
     }
 
     fn tell_all(&self, inspection: Inspection) {

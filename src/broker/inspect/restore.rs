@@ -49,9 +49,10 @@ fn prepare(
                 topology.shards.values().find(|shard| shard.kind == ShardKind::Replicated).ok_or_else(unreachable)?;
             (shard.id, shard.kind, QueueId::delays(vhost.def.id))
         }
+        Place::Retained => (topology.shelf_shard(), ShardKind::Replicated, QueueId::retained(vhost.def.id)),
     };
     let queue = match place {
-        Place::Queue(_) | Place::Delayed => owner,
+        Place::Queue(_) | Place::Delayed | Place::Retained => owner,
         Place::Waiting(_) => owner.waiting_room(),
         Place::Held(_) | Place::Due => owner.spool(),
     };
@@ -64,7 +65,7 @@ fn prepare(
         let label = match place {
             Place::Queue(_) => Label { durable, deadline, ..part.label },
             Place::Waiting(_) => Label { priority: part.label.priority, blind: part.label.blind, ..bare },
-            Place::Held(_) | Place::Due => bare,
+            Place::Held(_) | Place::Due | Place::Retained => bare,
             Place::Delayed => Label { deadline: deadline.or(Some(now)), ..bare },
         };
         Ok((label, chunk))

@@ -80,7 +80,7 @@ async fn overview(caller: Caller, listing: Listing) -> Json<Value> {
         "default_queue_type": "classic", "is_op_policy_updating_enabled": true, "exchange_types": kinds,
         "message_stats": statistics::traffic(&clients.traffic)["message_stats"],
         "churn_rates": statistics::readings(Churn::NAMES.into_iter().zip(churn)),
-        "queue_totals": backlog.describe(),
+        "queue_totals": backlog.describe(), "messages_in_transit": backlog.in_transit,
         "object_totals": {
             "connections": clients.connections, "channels": clients.channels, "consumers": clients.consumers,
             "queues": count(|vhost| vhost.queues.len()), "exchanges": count(|vhost| vhost.exchanges.len()),

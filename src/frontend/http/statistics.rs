@@ -58,26 +58,32 @@ pub fn extend(mut object: Value, more: Map<String, Value>) -> Value {
 
 /// The messages that a set of queues holds.
 #[derive(Clone, Copy, Default)]
-pub struct Backlog([Reading; 3]);
+pub struct Backlog {
+    queued: [Reading; 3],
+    /// Delayed messages and dead letters, which are in no queue yet.
+    pub in_transit: u64,
+}
 
 impl Backlog {
     pub fn add(&mut self, other: Self) {
-        add_each(&mut self.0, &other.0);
+        add_each(&mut self.queued, &other.queued);
+        self.in_transit += other.in_transit;
     }
 
     /// The rates follow from what came in and went out.
     pub fn of(figures: &crate::shard::Figures) -> Self {
         let [publish, deliver, redeliver, ack] = figures.passed.map(|reading| reading.rate);
-        let crate::queue::Status { ready, unacknowledged, backing_off, .. } = figures.status;
-        Self([
+        let crate::queue::Status { ready, unacknowledged, backing_off, dead_letters, .. } = figures.status;
+        let queued = [
             Reading { total: ready + unacknowledged + backing_off, rate: publish - ack },
             Reading { total: ready, rate: publish + redeliver - deliver },
             Reading { total: unacknowledged, rate: deliver - redeliver - ack },
-        ])
+        ];
+        Self { queued, in_transit: dead_letters.held + dead_letters.waiting }
     }
 
     pub fn describe(self) -> Map<String, Value> {
-        readings(["messages", "messages_ready", "messages_unacknowledged"].into_iter().zip(self.0))
+        readings(["messages", "messages_ready", "messages_unacknowledged"].into_iter().zip(self.queued))
     }
 
     pub async fn by_vhost(caller: &Caller) -> HashMap<Name, Self> {
@@ -89,6 +95,13 @@ impl Backlog {
                 }
             }
         });
+        for (id, figures) in &census.figures {
+            if let Some(vhost) = id.delays_of().and_then(|vhost| caller.topology.vhost_by_id(vhost)) {
+                let delayed = Self::of(figures);
+                vhosts.entry(vhost.def.name.clone()).or_default().in_transit +=
+                    delayed.queued[0].total + delayed.in_transit;
+            }
+        }
         vhosts
     }
 }

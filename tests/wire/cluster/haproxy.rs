@@ -40,6 +40,12 @@ fn clients_of_haproxy_go_on_while_a_node_is_killed() {
     };
     settles_at(3, || reached(6).len());
 
+    let mut subscriber = front.subscriber(hello(V5, "s"), "t", 1);
+    let web = front.web_socket(front.socket(WEB_PORTS).1, &[]).unwrap();
+    front.knock_on(Box::new(web), hello(V5, "p")).publish(publication("t", "forwarded", 1));
+    assert_eq!(subscriber.take(1), ["forwarded"]);
+    subscriber.leave();
+
     for queue in ["consumed", "kept", "orders"] {
         front.wire().call(declare(queue).durable());
     }
@@ -68,7 +74,7 @@ fn clients_of_haproxy_go_on_while_a_node_is_killed() {
 
     let has_said = |state: &str| {
         let log = std::fs::read_to_string(&log).unwrap();
-        ["amqp", "http"].iter().all(|protocol| {
+        ["amqp", "http", "mqtt", "websocket"].iter().all(|protocol| {
             let last = log.rsplit_once(&format!("{protocol}/leveret-{} is ", victim + 1));
             last.is_some_and(|(_, rest)| rest.starts_with(state))
         })

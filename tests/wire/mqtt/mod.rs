@@ -2,5 +2,5 @@ mod bridges;
 mod messages;
 mod queues;
 mod refusals;
-mod retained;
+pub mod retained;
 mod sessions;
