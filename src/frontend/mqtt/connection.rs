@@ -9,7 +9,8 @@ use super::codec::{
 };
 use super::delivering::Outbound;
 use super::publishing::Inbound;
-use super::subscribing::{Request, Subscriptions};
+use super::subscribing::Request;
+use super::subscriptions::Subscriptions;
 use crate::broker::{Broker, Client, Completion, Exchanges, Output, Resumed};
 use crate::error::{Code, Result};
 use crate::frontend::line::{Ending, Line, Protocol, Pulse};
@@ -275,7 +276,8 @@ impl Connection {
                 *open -= 1;
                 if *open == 0 {
                     let received = self.inbound.received.drain().collect();
-                    self.line.client.device_session().exchanges = Exchanges { received, ..self.outbound.unfinished() };
+                    self.line.client.device_session().exchanges =
+                        Exchanges { received, ..self.outbound.flights.unfinished() };
                 }
             }
             _ if session == CONFIRMED => {}

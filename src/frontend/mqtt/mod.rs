@@ -3,9 +3,13 @@
 pub mod codec;
 mod connection;
 mod delivering;
+mod flights;
+mod greeting;
 mod handshake;
+mod outgoing;
 mod publishing;
 mod subscribing;
+mod subscriptions;
 
 use std::sync::Arc;
 

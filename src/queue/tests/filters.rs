@@ -6,6 +6,7 @@ use rand::prelude::*;
 
 use super::rig::Rig;
 use super::trial::consumer;
+use crate::ids::ConsumerId;
 use crate::message::{Message, Properties, Property, TableBuilder};
 use crate::queue::*;
 

@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 use rand::prelude::*;
 
 use super::*;
-use crate::message::{ChunkBuilder, Message, Properties, Property, TableBuilder};
+use crate::message::{Chunk, ChunkBuilder, Message, Properties, Property, TableBuilder};
 use model::{Consumer, Item, State};
 use rig::{Rig, Shelf};
 use trial::{Trial, body, consumer};

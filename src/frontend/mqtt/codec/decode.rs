@@ -1,90 +1,11 @@
-//! Packets. `mqtt_proto` reads and writes them, and those of 3.1.1 are treated as MQTT 5's without properties.
-//!
-//! Only PUBLISH and the acknowledgements are framed here, so that a message costs no allocation.
+//! Reading what a client sends.
 
 use mqtt_proto::v5::{self, DisconnectReasonCode as Reason, ErrorV5, PacketType, PublishProperties};
-use mqtt_proto::{Encodable, PollHeader, Protocol, v3};
+use mqtt_proto::{PollHeader, Protocol, v3};
 
-use crate::error::{Code, Error};
+use super::{Ack, Fault, MAX_PROPERTY_BYTES, code};
 use crate::message::Reader;
-use crate::message::mqtt::{check_topic, is_disallowed, put_length};
-
-/// Of any packet but PUBLISH. A will and a password may each take 64 KiB.
-pub const MAX_CONTROL_BYTES: usize = 256 << 10;
-pub const MAX_PROPERTY_BYTES: usize = 64 << 10;
-/// The most that a length can say.
-pub const MAX_REMAINING_BYTES: usize = (1 << 28) - 1;
-
-pub const PUBLISH: u8 = 0x30;
-pub const PUBREL: u8 = 0x62;
-pub const SUBACK: u8 = 0x90;
-pub const UNSUBACK: u8 = 0xB0;
-pub const PINGRESP: [u8; 2] = [0xD0, 0];
-
-/// Reason codes of acknowledgements.
-pub mod code {
-    pub const SUCCESS: u8 = 0;
-    pub const NO_MATCHING_SUBSCRIBERS: u8 = 0x10;
-    pub const NO_SUBSCRIPTION: u8 = 0x11;
-    /// Also the first of the failures.
-    pub const UNSPECIFIED: u8 = 0x80;
-    pub const REFUSED: u8 = 0x83;
-    pub const NOT_AUTHORIZED: u8 = 0x87;
-    pub const FILTER_INVALID: u8 = 0x8F;
-    pub const ID_NOT_FOUND: u8 = 0x92;
-    pub const QUOTA_EXCEEDED: u8 = 0x97;
-}
-
-/// Why a connection ends.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Fault {
-    pub reason: Reason,
-    pub text: String,
-}
-
-impl Fault {
-    pub fn new(reason: Reason, text: impl Into<String>) -> Self {
-        Self { reason, text: text.into() }
-    }
-
-    pub fn protocol(text: impl Into<String>) -> Self {
-        Self::new(Reason::ProtocolError, text)
-    }
-
-    fn malformed(cause: impl std::fmt::Display) -> Self {
-        Self::new(Reason::MalformedPacket, format!("cannot decode a packet: {cause}"))
-    }
-}
-
-impl From<Error> for Fault {
-    fn from(Error { code, text }: Error) -> Self {
-        let reason = match code {
-            Code::AccessRefused => Reason::NotAuthorized,
-            Code::ConnectionForced if text.ends_with("'shutdown'") => Reason::ServerShuttingDown,
-            Code::ConnectionForced if text == "credential expired" => Reason::MaximumConnectTime,
-            Code::ConnectionForced => Reason::AdministrativeAction,
-            Code::ResourceError => Reason::QuotaExceeded,
-            Code::SyntaxError => Reason::MalformedPacket,
-            _ => Reason::ImplementationSpecificError,
-        };
-        Self { reason, text }
-    }
-}
-
-impl From<ErrorV5> for Fault {
-    fn from(error: ErrorV5) -> Self {
-        let reason = match error {
-            _ if error.is_eof() => return Self::malformed("a field runs past its end"),
-            ErrorV5::Common(mqtt_proto::Error::InvalidProtocol(..)) => Reason::ProtocolError,
-            ErrorV5::Common(mqtt_proto::Error::InvalidTopicFilter(_)) => Reason::TopicFilterInvalid,
-            ErrorV5::Common(mqtt_proto::Error::InvalidTopicName(_)) => Reason::TopicNameInvalid,
-            ErrorV5::InvalidPayloadFormat => Reason::PayloadFormatInvalid,
-            ErrorV5::DuplicatedProperty(_) | ErrorV5::InvalidResponseTopic => Reason::ProtocolError,
-            _ => Reason::MalformedPacket,
-        };
-        Self { reason, ..Self::malformed(error) }
-    }
-}
+use crate::message::mqtt::check_topic;
 
 #[derive(Debug, PartialEq)]
 pub struct Publish<'a> {
@@ -98,14 +19,6 @@ pub struct Publish<'a> {
     /// Unless there are none but the alias.
     pub properties: Option<Box<PublishProperties>>,
     pub payload: &'a [u8],
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Ack {
-    Puback = 0x40,
-    Pubrec = 0x50,
-    Pubrel = PUBREL as isize,
-    Pubcomp = 0x70,
 }
 
 /// What a client may send after CONNECT.
@@ -286,78 +199,6 @@ impl<'a> Publish<'a> {
         self.properties = (properties != PublishProperties::default()).then(|| properties.into());
         Ok(())
     }
-}
-
-/// What a client has said it can take.
-#[derive(Debug, Clone, Copy)]
-pub struct Dialect {
-    pub is_v5: bool,
-    pub max_packet: u32,
-    /// It wants reasons in words with acknowledgements.
-    pub wants_reasons: bool,
-}
-
-impl Dialect {
-    /// The text, if it fits beside this many other bytes. A client may hang up on a control character.
-    fn reason(self, text: &str, beside: usize) -> Option<std::sync::Arc<str>> {
-        let text = text[..text.floor_char_boundary(1000)].replace(is_disallowed, " ");
-        (text.len() + beside + 16 <= self.max_packet as usize).then(|| text.into())
-    }
-
-    #[inline]
-    pub fn put_ack(self, out: &mut Vec<u8>, kind: Ack, id: u16, code: u8) {
-        let [high, low] = id.to_be_bytes();
-        match self.is_v5 && code != code::SUCCESS {
-            true => out.extend_from_slice(&[kind as u8, 3, high, low, code]),
-            false => out.extend_from_slice(&[kind as u8, 2, high, low]),
-        }
-    }
-
-    /// SUBACK or UNSUBACK. The library would write 3 for the failure code of 3.1.1.
-    pub fn put_codes(self, out: &mut Vec<u8>, first: u8, id: u16, codes: &[u8], reason: Option<&str>) {
-        let mut body = id.to_be_bytes().to_vec();
-        if self.is_v5 {
-            let reason_string = reason.filter(|_| self.wants_reasons).and_then(|text| self.reason(text, codes.len()));
-            let properties = v5::SubackProperties { reason_string, user_properties: Vec::new() };
-            properties.encode(&mut body).expect("a vector takes anything");
-            body.extend_from_slice(codes);
-        } else if first == SUBACK {
-            body.extend(codes.iter().map(|code| code::UNSPECIFIED.min(*code)));
-        }
-        out.push(first);
-        put_length(out, body.len());
-        out.extend_from_slice(&body);
-    }
-
-    pub fn put_connack(self, out: &mut Vec<u8>, mut connack: v5::Connack) {
-        use v3::ConnectReturnCode as Old;
-        use v5::ConnectReasonCode as New;
-        connack.properties.reason_string = connack.properties.reason_string.and_then(|text| self.reason(&text, 0));
-        let code = match connack.reason_code {
-            _ if self.is_v5 => return put(out, v5::Packet::Connack(connack).encode()),
-            New::Success => Old::Accepted,
-            New::UnsupportedProtocolVersion => Old::UnacceptableProtocolVersion,
-            New::ClientIdentifierNotValid => Old::IdentifierRejected,
-            New::ServerUnavailable => Old::ServerUnavailable,
-            New::BadUserNameOrPassword => Old::BadUserNameOrPassword,
-            New::NotAuthorized | New::QuotaExceeded => Old::NotAuthorized,
-            // A packet that breaks the rules gets no answer [MQTT-3.1.4-1].
-            _ => return,
-        };
-        put(out, v3::Packet::Connack(v3::Connack { session_present: connack.session_present, code }).encode());
-    }
-
-    /// In 3.1.1 a server just hangs up.
-    pub fn put_disconnect(self, out: &mut Vec<u8>, Fault { reason, text }: &Fault) {
-        if self.is_v5 {
-            let properties = v5::DisconnectProperties { reason_string: self.reason(text, 0), ..Default::default() };
-            put(out, v5::Packet::Disconnect(v5::Disconnect { reason_code: *reason, properties }).encode());
-        }
-    }
-}
-
-fn put(out: &mut Vec<u8>, encoded: Result<mqtt_proto::VarBytes, mqtt_proto::Error>) {
-    out.extend_from_slice(encoded.expect("the packet is short").as_ref());
 }
 
 #[cfg(test)]
