@@ -5,7 +5,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::values::{Flag, Object, Secret, Tags};
+use super::values::{Encoded, Flag, Object, Secret, Tags};
 use crate::auth::{PasswordHash, Permission, TopicPermission, User, UserLimits};
 use crate::broker::Broker;
 use crate::error::{Error, Result, refusal, refuse};
@@ -233,6 +233,7 @@ pub struct QueueEntry {
     pub(super) durable: Option<Flag>,
     auto_delete: Option<Flag>,
     pub(super) arguments: Object,
+    exact_arguments: Encoded,
     pub(super) r#type: Option<String>,
     /// Leveret's own exports say so, since `x-queue-type: classic` does not.
     pub(super) one_copy: bool,
@@ -244,8 +245,11 @@ impl QueueEntry {
         if let Some(kind) = self.r#type.filter(|kind| !["", "classic"].contains(&&**kind)) {
             self.arguments.0.entry(crate::topology::QUEUE_TYPE).or_insert(kind.into());
         }
-        let (durable, auto_delete, arguments) =
-            (is_set(self.durable), is_set(self.auto_delete), json::from_json(&self.arguments.0)?);
+        let (durable, auto_delete, arguments) = (
+            is_set(self.durable),
+            is_set(self.auto_delete),
+            json::from_json_and(self.arguments.0, self.exact_arguments.0.view())?,
+        );
         Ok(QueueDeclaration {
             vhost,
             name,
@@ -269,6 +273,7 @@ pub struct ExchangeEntry {
     auto_delete: Option<Flag>,
     internal: Option<Flag>,
     arguments: Object,
+    exact_arguments: Encoded,
 }
 
 impl ExchangeEntry {
@@ -276,7 +281,10 @@ impl ExchangeEntry {
         check_exchange_name(&name)?;
         let kind = ExchangeKind::parse(self.r#type.as_deref().unwrap_or("direct"))?;
         let [durable, auto_delete, internal] = [self.durable, self.auto_delete, self.internal].map(is_set);
-        let (arguments, plain) = (json::from_json(&self.arguments.0)?, ExchangeDef::new(vhost, name, kind));
+        let (arguments, plain) = (
+            json::from_json_and(self.arguments.0, self.exact_arguments.0.view())?,
+            ExchangeDef::new(vhost, name, kind),
+        );
         Ok(Command::DeclareExchange(ExchangeDef { durable, auto_delete, internal, arguments, ..plain }))
     }
 }
@@ -290,11 +298,15 @@ pub struct BindingEntry {
     pub destination_type: Option<String>,
     routing_key: Option<Name>,
     arguments: Object,
+    exact_arguments: Encoded,
 }
 
 impl BindingEntry {
     pub fn command(self, vhost: Name, source: Name, to: Endpoint, client: ClientId) -> Result<Command> {
-        let (key, arguments) = (self.routing_key.unwrap_or_default(), json::from_json(&self.arguments.0)?);
+        let (key, arguments) = (
+            self.routing_key.unwrap_or_default(),
+            json::from_json_and(self.arguments.0, self.exact_arguments.0.view())?,
+        );
         if key.len() > 255 {
             refuse!(PreconditionFailed, "a routing key has at most 255 bytes");
         }

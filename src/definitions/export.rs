@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use base64::prelude::*;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Value, json};
 
 use super::RABBITMQ_VERSION;
 use super::entries::{OPERATOR_POLICY, VHOST_LIMITS};
 use crate::auth::{Hashing, PasswordHash, Permission, TopicPermission, User};
-use crate::message::json::to_json;
+use crate::message::json::{inexact, to_json};
 use crate::message::{Table, TableBuilder};
 use crate::topology::{
     Binding, Destination, ExchangeDef, Limited, Parameter, Policy, PolicyKind, QUEUE_TYPE, QueueDef, ShardKind,
@@ -114,6 +115,14 @@ fn without(mut object: Value, key: &str) -> Value {
     object
 }
 
+/// RabbitMQ passes over the field, and so gets only what JSON can say.
+fn with_exact(mut entry: Value, arguments: &Table) -> Value {
+    if let encoded @ [_, ..] = inexact(arguments.view()).view().entries() {
+        entry["exact_arguments"] = BASE64_STANDARD.encode(encoded).into();
+    }
+    entry
+}
+
 /// The definitions of the cluster, or of one vhost. Exclusive queues belong to their connections, and are left out.
 #[derive(Clone, Copy)]
 pub struct Document<'a>(pub &'a Topology, pub Option<&'a Vhost>);
@@ -155,16 +164,21 @@ impl Serialize for Document<'_> {
         let policies = || vhosts().flat_map(|each| each.policies(PolicyKind::User)).map(policy).map(local);
         map.serialize_entry("policies", &Section(policies))?;
         let shared = || vhosts().flat_map(Vhost::sorted_queues).filter(|each| each.owner.is_none());
-        map.serialize_entry("queues", &Section(|| shared().map(|each| queue(each)).map(local)))?;
+        map.serialize_entry(
+            "queues",
+            &Section(|| shared().map(|each| with_exact(queue(each), &each.arguments)).map(local)),
+        )?;
         let exchanges = || vhosts().flat_map(Vhost::sorted_exchanges);
         let declared = || exchanges().filter(|each| !each.def.name.is_empty() && !each.def.name.starts_with("amq."));
-        map.serialize_entry("exchanges", &Section(|| declared().map(|each| exchange(&each.def)).map(local)))?;
+        let entries = || declared().map(|each| with_exact(exchange(&each.def), &each.def.arguments));
+        map.serialize_entry("exchanges", &Section(|| entries().map(local)))?;
         let lasts = |each: &&Arc<Binding>| match &each.destination {
             Destination::Queue(target) => topology.queues[&target.queue].owner.is_none(),
             Destination::Exchange(_) => true,
         };
         let bindings = || exchanges().flat_map(|each| each.bindings()).filter(lasts);
-        map.serialize_entry("bindings", &Section(|| bindings().map(|each| binding(topology, each)).map(local)))?;
+        let entries = || bindings().map(|each| with_exact(binding(topology, each), &each.arguments));
+        map.serialize_entry("bindings", &Section(|| entries().map(local)))?;
         map.end()
     }
 }

@@ -1,10 +1,12 @@
 //! Reading JSON as RabbitMQ and its tools write it.
 
+use base64::prelude::*;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use crate::error::{Result, refusal};
+use crate::message::{Table, TableRef};
 
 /// An error names the place of the fault. `ignored` gets the path of each field that `T` does not have.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8], mut ignored: impl FnMut(serde_ignored::Path<'_>)) -> Result<T> {
@@ -47,6 +49,10 @@ lenient! {
             Some(joined.split(',').map(str::trim).filter(|tag| !tag.is_empty()).map(String::from).collect())
         }
         listed => serde_json::from_value(listed).ok(),
+    };
+    Encoded(Table), "a field table in base64", |value| {
+        let bytes = value.as_str().and_then(|text| BASE64_STANDARD.decode(text).ok());
+        bytes.and_then(|bytes| TableRef::parse(&bytes).ok().map(Table::from))
     };
     Secret(String), "a string", |value| value.as_str().map(String::from);
 }

@@ -4,15 +4,16 @@ use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 
 use super::properties::{assemble, walk};
-use super::{Field, Property, Table, TableRef, put_long, put_short};
+use super::{Field, Property, Table, TableBuilder, TableRef, put_long, put_short};
 use crate::error::{Result, refusal, refuse};
 
+/// Each byte that is not UTF-8 becomes three, and an export must stay fit for import.
+fn key(name: &[u8]) -> String {
+    let text = String::from_utf8_lossy(name);
+    text[..text.floor_char_boundary(255)].to_owned()
+}
+
 pub fn to_json(table: TableRef<'_>) -> Value {
-    // Each byte that is not UTF-8 becomes three, and an export must stay fit for import.
-    let key = |name| {
-        let text = String::from_utf8_lossy(name);
-        text[..text.floor_char_boundary(255)].to_owned()
-    };
     table.distinct().map(|(name, field)| (key(name), value_of(field))).collect()
 }
 
@@ -35,6 +36,25 @@ fn value_of(field: Field<'_>) -> Value {
 
 pub fn from_json(object: &Map<String, Value>) -> Result<Table> {
     TableRef::parse(&encode_entries(object)?).map(Table::from).map_err(|why| refusal!(PreconditionFailed, "{why}"))
+}
+
+/// The entries that would not come back from JSON as what they are, such as timestamps, decimals and bytes.
+pub fn inexact(table: TableRef<'_>) -> Table {
+    let survives = |name: &[u8], field: Field<'_>| {
+        let again = from_json(&Map::from_iter([(key(name), value_of(field))]));
+        again.is_ok_and(|again| again.get(name).is_some_and(|again| again.equivalent(field)))
+    };
+    let changed = table.distinct().filter(|(name, field)| !survives(name, *field));
+    changed.fold(TableBuilder::default(), |all, (name, field)| all.field(name, field)).finish()
+}
+
+/// Takes each of the [`inexact`] entries in place of its JSON, unless that has been edited since.
+pub fn from_json_and(mut object: Map<String, Value>, exact: TableRef<'_>) -> Result<Table> {
+    let kept =
+        Vec::from_iter(exact.distinct().filter(|(name, field)| object.get(&key(name)) == Some(&value_of(*field))));
+    kept.iter().for_each(|(name, _)| _ = object.remove(&key(name)));
+    let plain = from_json(&object)?.view().without(&[]);
+    Ok(kept.into_iter().fold(plain, |all, (name, field)| all.field(name, field)).finish())
 }
 
 fn encode_entries(object: &Map<String, Value>) -> Result<Vec<u8>> {

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use leveret::archive::Reader;
-use leveret::message::{Field, Property};
+use leveret::message::{Field, Property, TableRef};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -176,6 +176,19 @@ fn a_damaged_file_loads_nothing_and_nothing_is_overwritten_or_doubled_unasked() 
     must(&new, &["restore", &file]);
     assert!(new.run(&["restore", &file]).1.contains("--merge"));
     assert_eq!(new.wire().drain("q", 100), numbered(100));
+}
+
+#[test]
+fn arguments_that_json_cannot_say_keep_their_types() {
+    let (old, new, (_directory, file)) = (Node::start(), Node::start(), scratch_file());
+    let decimal = TableRef::parse(b"\x05priceD\x02\0\0\x01\x01").unwrap();
+    let odd = || decimal.without(&[]).timestamp("when", 7).string("bytes", b"\xff").int("plain", 1);
+    old.wire().queue_with("q", &[]).call(bind("q", "amq.headers", "").arguments(&odd().finish()));
+    must(&old, &["backup", &file]);
+    must(&new, &["restore", &file]);
+    let mut wire = new.wire();
+    wire.send_content(publish("amq.headers", ""), &with_headers(odd()), "routed").sync();
+    assert_eq!(wire.counts("q"), (1, 0));
 }
 
 #[test]
