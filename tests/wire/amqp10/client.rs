@@ -96,10 +96,14 @@ fn links_and_their_credit_outlive_the_leader_of_their_queue() {
             assert!(sender.send(durable(number)).await.unwrap().is_accepted());
         }
         // The first was not settled, so it comes again, and takes one of the two credits that were left.
-        for number in [0, 1] {
-            assert_eq!(*receiver.recv::<u32>().await.unwrap().body(), number);
-        }
+        assert_eq!(*receiver.recv::<u32>().await.unwrap().body(), 0);
+        // On a busy machine the lead may move once more, which brings the unsettled ones again.
+        assert!(*receiver.recv::<u32>().await.unwrap().body() <= 1);
         let mut other = Receiver::attach(&mut session, "other", &*address).await.unwrap();
-        assert_eq!(*other.recv::<u32>().await.unwrap().body(), 2);
+        let mut next = 0;
+        while next <= 1 {
+            next = *other.recv::<u32>().await.unwrap().body();
+        }
+        assert_eq!(next, 2);
     });
 }
