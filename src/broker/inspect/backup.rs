@@ -94,7 +94,11 @@ impl Broker {
         backup.topology = self.topology.current();
         backup.shelf = paused.contains(&backup.topology.shelf_shard()).then(|| vec![RETAINED]);
         for (shard, answer) in paused.into_iter().zip(frozen) {
-            let Answer::Frozen(queues) = answer else { refuse!(InternalError, "{INTERRUPTED}") };
+            let Answer::Frozen(queues) = answer else {
+                // It fails as it would a moment later, so that the command starts again.
+                backup.reading = Some(std::future::ready(Answer::Unavailable).boxed());
+                return Ok(backup);
+            };
             for frozen in queues {
                 if let Some((vhost, place)) = place_of(&backup.topology, &frozen) {
                     backup.summary.messages += frozen.messages;
