@@ -1,7 +1,8 @@
 # The script installs what the build needs, and shares one RocksDB between all profiles.
 CARGO := scripts/with-rocksdb cargo
 
-.PHONY: build run cluster test test-haproxy test-kube test-clients bench differential jepsen fuzz lint lint-deploy clean
+.PHONY: build run cluster test test-console test-haproxy test-kube test-clients bench differential jepsen fuzz \
+	lint lint-console lint-deploy clean
 
 build:
 	$(CARGO) build --release --locked
@@ -16,6 +17,10 @@ cluster: build
 
 test:
 	$(CARGO) test --workspace --locked $(ARGS)
+
+# The web console in a browser, against three nodes. Needs Node.js 20 and chromium.
+test-console: build console/node_modules
+	CONSOLE_BINARY=$(abspath $(or $(CARGO_TARGET_DIR),target))/release/leveret npm --prefix console test
 
 # deploy/haproxy.cfg in front of three nodes. Needs haproxy.
 test-haproxy:
@@ -49,12 +54,20 @@ fuzz:
 differential:
 	$(CARGO) test --locked --test differential -- $(RABBITMQ) $(ARGS)
 
-lint: lint-deploy
+lint: lint-console lint-deploy
 	cargo fmt --all --check
 	$(CARGO) clippy --workspace --all-targets --test differential --locked -- -D warnings
 	git grep -lzE --untracked '^#!.*[/ ](ba)?sh$$' -- ':!*.md' | xargs -0 shellcheck
 	ruff check --no-cache --line-length 120 .
 	$(CC) -fsyntax-only -Wall -Wextra -Werror jepsen/src/cluster/shim.c
+
+# Needs Node.js 20.
+lint-console: console/node_modules
+	npm --prefix console run lint
+
+console/node_modules: console/package-lock.json
+	npm --prefix console ci --ignore-scripts --no-audit --no-fund
+	touch $@
 
 # Needs helm, promtool and haproxy.
 lint-deploy:

@@ -7,6 +7,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let descriptors = protox::compile(["cluster.proto"], ["proto"])?;
     tonic_prost_build::configure().bytes(".").build_transport(false).compile_fds(descriptors)?;
 
+    // Cargo would notice a change to an embedded file, but not a new one.
+    println!("cargo::rerun-if-changed=console/src");
+
     println!("cargo::rustc-check-cfg=cfg(shared_rocksdb)");
     println!("cargo::rerun-if-env-changed=ROCKSDB_LIB_DIR");
     println!("cargo::rerun-if-env-changed=ROCKSDB_STATIC");

@@ -125,6 +125,7 @@ settings! {
     frame_max: u32 = 131_072, at_least(4096);
     heartbeat_seconds: u16 = 60;
     handshake_timeout_seconds: u16 = 10, at_least(1);
+    login_timeout_seconds: u32 = 28_800, at_least(1);
     mqtt_max_session_expiry_seconds: u32 = 86_400;
     node_timeout_seconds: u16 = 5, at_least(2);
     replica_log_entries: u32 = 100_000, at_least(100);

@@ -126,6 +126,7 @@ impl Broker {
             let wanted = activity.consumers.values().filter(|_| depth >= Depth::Consumers);
             let traffic = activity.traffic.read(now);
             ConnectionReport {
+                id: entry.id,
                 name: contact.name(),
                 node: self.name.clone(),
                 user: entry.user.clone(),

@@ -22,6 +22,12 @@ pub struct Origin {
     pub tls: Option<Box<Tls>>,
 }
 
+impl Origin {
+    pub fn admits(&self, user: &str) -> bool {
+        self.is_local || user != GUEST
+    }
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Tls {
     pub version: String,
@@ -78,7 +84,7 @@ impl Broker {
         };
         // A longer name is no user's, and may be a token in the wrong field.
         let refused = |why: &str| (if name.len() > 255 { String::new() } else { name.into() }, why.into());
-        if name == GUEST && !origin.is_local {
+        if !origin.admits(name) {
             return Err(refused("this user can only connect via localhost"));
         }
         // RabbitMQ refuses it too, so its users for certificates often have the hash of one.

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::clients::{Churn, Contact, TrafficReadings};
-use crate::ids::{ConsumerId, Name, QueueId, SessionId};
+use crate::ids::{ClientId, ConsumerId, Name, QueueId, SessionId};
 use crate::machine::Machine;
 use crate::message::Table;
 use crate::meter::Reading;
@@ -54,6 +54,7 @@ impl<'a> std::iter::Sum<&'a Self> for VhostReport {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ConnectionReport {
+    pub id: ClientId,
     pub name: String,
     pub node: Name,
     pub user: Name,

@@ -21,7 +21,7 @@ pub fn serialize<S: Serializer>(table: &Table, serializer: S) -> std::result::Re
     to_json(table.view()).serialize(serializer)
 }
 
-fn value_of(field: Field<'_>) -> Value {
+pub fn value_of(field: Field<'_>) -> Value {
     let scalar = field.as_int().map(Value::from).or(field.as_float().map(Value::from));
     let nested = || field.as_table().map(to_json).or_else(|| Some(field.as_array()?.map(value_of).collect()));
     scalar.or(field.as_bool().map(Value::from)).or_else(nested).unwrap_or_else(|| {

@@ -9,13 +9,15 @@ use serde::{Deserialize, Serialize};
 
 use super::records::{Change, Draft, Record};
 use super::{
-    Endpoint, ExchangeDef, Limited, Membership, Parameter, Policy, PolicyKind, QueueDeclaration, Topology, VhostDef,
+    Digest, Endpoint, ExchangeDef, Limited, Login, Membership, Parameter, Policy, PolicyKind, QueueDeclaration,
+    Topology, VhostDef,
 };
-use crate::auth::{Permission, TopicPermission, User};
+use crate::auth::{PasswordHash, Permission, TopicPermission, User};
 use crate::blocking::aside;
 use crate::error::{Code, Error, Result, refuse};
 use crate::ids::{ClientId, Name, QueueId};
 use crate::message::Table;
+use crate::queue::Millis;
 
 pub(super) const RESERVED_PREFIX: &str = "amq.";
 pub const DEFAULT_VHOST: &str = "/";
@@ -77,6 +79,15 @@ pub enum Command {
         vhost: Name,
         name: Name,
     },
+    OpenLogin {
+        login: Login,
+        password: PasswordHash,
+        now: Millis,
+    },
+    CloseLogin {
+        user: Name,
+        digest: Digest,
+    },
 }
 
 impl Topology {
@@ -135,6 +146,8 @@ impl Draft {
             }
             Command::PutUser(user) => self.put_user(user),
             Command::DeleteUser(name) => self.delete_user(&name)?,
+            Command::OpenLogin { login, password, now } => self.open_login(login, &password, now)?,
+            Command::CloseLogin { user, digest } => self.close_login(&user, digest),
             Command::PutPermission(permission) => self.put_permission(permission)?,
             Command::DeletePermission { vhost, user } => self.delete_permission(&vhost, &user)?,
             Command::PutTopicPermission(permission) => self.put_topic_permission(permission)?,

@@ -107,7 +107,7 @@ impl ExchangeDef {
         }
     }
 
-    pub(super) fn alternate(&self) -> Option<Name> {
+    pub fn alternate(&self) -> Option<Name> {
         let by_policy = || self.policy.as_ref()?.definition.get(ALTERNATE_EXCHANGE);
         self.arguments.get(ALTERNATE_EXCHANGE).or_else(by_policy)?.as_str().map(Name::from)
     }

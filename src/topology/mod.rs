@@ -7,6 +7,7 @@ mod commands;
 mod entities;
 mod exchanges;
 mod limits;
+mod logins;
 mod machine;
 mod nodes;
 mod parameters;
@@ -29,15 +30,16 @@ pub use commands::{Command, DEFAULT_VHOST};
 pub use entities::*;
 pub use exchanges::{Endpoint, refuse_default_exchange};
 pub use limits::{Limited, VhostLimits};
+pub use logins::{Digest, Login};
 pub use machine::Applied;
 pub use nodes::{Membership, NodeDef, Removal, Stay};
 pub use parameters::{CLUSTER_NAME, Parameter};
 pub use placement::ShardDef;
-pub use policies::{Effective, Policy, PolicyKind};
+pub use policies::{Effective, InEffect, Policy, PolicyKind};
 pub use queues::QueueDeclaration;
 pub use records::{Change, Record};
 pub use replica::Replica;
-pub use routing::{DecidedBy, Envelope, Exchange, Route};
+pub use routing::{DecidedBy, Envelope, Exchange, Hop, Route};
 pub use salvage::{LOST_AND_FOUND, Rebuilt, Salvage};
 pub use vhosts::QUEUE_TYPE;
 
@@ -56,6 +58,7 @@ pub struct Topology {
     pub nodes: OrdMap<NodeId, NodeDef>,
     pub removed: OrdMap<NodeId, Removal>,
     pub shards: OrdMap<ShardId, ShardDef>,
+    logins: OrdMap<(Name, Digest), Login>,
     /// Exclusive queues, by their owner.
     owned: OrdSet<(ClientId, QueueId)>,
     counters: Counters,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Binding, Counters, Destination, Exchange, ExchangeDef, NodeDef, Parameter, Policy, QueueDef, Removal, ShardDef,
-    Topology, Vhost, VhostDef,
+    Binding, Counters, Destination, Exchange, ExchangeDef, Login, NodeDef, Parameter, Policy, QueueDef, Removal,
+    ShardDef, Topology, Vhost, VhostDef,
 };
 use crate::auth::{Permission, TopicPermission, User};
 use crate::storage::record;
@@ -28,6 +28,7 @@ pub enum Record {
     Permission(Arc<Permission>),
     TopicPermission(Arc<TopicPermission>),
     Parameter(Parameter),
+    Login(Login),
 }
 
 #[derive(Debug, Clone)]
@@ -52,6 +53,7 @@ impl Record {
             Self::Permission(permission) => record::encode(&(9u8, &permission.vhost, &permission.user)),
             Self::TopicPermission(topic) => record::encode(&(10u8, &topic.vhost, &topic.user, &topic.exchange)),
             Self::Parameter(parameter) => record::encode(&(11u8, &parameter.name)),
+            Self::Login(login) => record::encode(&(13u8, &login.user, login.digest)),
         }
     }
 }
@@ -73,6 +75,7 @@ impl Topology {
             Record::Removal(removal) => _ = self.removed.insert(removal.id, removal),
             Record::Shard(shard) => _ = self.shards.insert(shard.id, shard),
             Record::User(user) => _ = self.users.insert(user.name.clone(), user),
+            Record::Login(login) => _ = self.logins.insert((login.user.clone(), login.digest), login),
             Record::Vhost(def) => {
                 let (exchanges, queues, permissions, topic_permissions, policies, inbound) = Default::default();
                 let blank =
@@ -115,6 +118,7 @@ impl Topology {
             Record::Node(node) => _ = self.nodes.remove(&node.id),
             Record::Shard(shard) => _ = self.shards.remove(&shard.id),
             Record::User(user) => _ = self.users.remove(&user.name),
+            Record::Login(login) => _ = self.logins.remove(&(login.user.clone(), login.digest)),
             Record::Vhost(vhost) => _ = self.vhosts.remove(&vhost.name),
             Record::Exchange(exchange) => _ = self.vhost_mut(&exchange.vhost).exchanges.remove(&exchange.name),
             Record::Queue(queue) => {

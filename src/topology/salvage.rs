@@ -91,7 +91,7 @@ impl Salvage {
         let mut transient = BTreeSet::new();
         for record in self.records.into_values() {
             match &record {
-                Record::Counters(_) | Record::Node(_) | Record::Removal(_) => {}
+                Record::Counters(_) | Record::Node(_) | Record::Removal(_) | Record::Login(_) => {}
                 Record::Shard(shard) => draft.hold(node, shard.id, shard.kind),
                 Record::Vhost(vhost) => {
                     // For its standard exchanges.

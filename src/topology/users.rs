@@ -27,6 +27,9 @@ impl Draft {
         let current = self.users.get(&user.name);
         let user = User { limits: current.map_or(user.limits, |current| current.limits), ..user };
         if current.is_none_or(|current| **current != user) {
+            if current.is_some_and(|current| current.password != user.password) {
+                self.close_logins_of(&user.name);
+            }
             self.put(Record::User(user.into()));
         }
     }
@@ -38,6 +41,7 @@ impl Draft {
             let records = vhost.permissions.get(name).cloned().map(Record::Permission).into_iter().chain(topics);
             records.for_each(|record| self.remove(record));
         }
+        self.close_logins_of(name);
         self.remove(Record::User(user));
         Ok(())
     }

@@ -14,6 +14,7 @@ READS = [
     "/api/queues?page=1&page_size=100&name=queue-7.*3&use_regex=true",
     "/api/queues/%2F/queue-7",
     "/api/overview",
+    "/api/attention",
     "/metrics",
     "/metrics/per-object",
     "/api/queues",

@@ -25,7 +25,8 @@ const ADMINS: &str = "boss";
 const ROUTES: [(&str, &str); 6] = [
     (
         ANY_TAG,
-        "GET overview, GET whoami, GET version, GET feature-flags, GET deprecated-features, GET extensions,
+        "GET attention, POST session, DELETE session,
+        GET overview, GET whoami, GET version, GET feature-flags, GET deprecated-features, GET extensions,
         GET deprecated-features/used, GET cluster-name, GET vhosts, GET queues, GET queues/detailed, GET exchanges,
         GET bindings, GET policies, GET operator-policies, GET vhost-limits, GET user-limits, GET connections,
         GET channels, GET consumers, GET healthchecks/node, GET health/checks/alarms, GET health/checks/local-alarms,
@@ -46,11 +47,11 @@ const ROUTES: [(&str, &str); 6] = [
         GET vhost-limits/%2f, GET vhosts/%2f/connections, GET vhosts/%2f/channels, GET consumers/%2f,
         GET aliveness-test/%2f, GET queues/%2f/q/messages, POST queues/%2f/q/redrive, POST queues/%2f/q/move,
         PATCH queues/%2f/q/arguments, GET delayed-messages/%2f, GET queues/%2f/s/groups,
-        ?DELETE queues/%2f/s/groups/none",
+        ?DELETE queues/%2f/s/groups/none, GET queues/%2f/q/arguments, GET exchanges/%2f/x/route",
     ),
     (
         MONITORS,
-        "GET nodes, GET nodes/NODE, GET nodes/NODE/memory, GET healthchecks/node/NODE, GET cluster,
+        "GET nodes, GET nodes/NODE, GET nodes/NODE/memory, GET healthchecks/node/NODE, GET cluster, GET claims,
         GET user-limits/guest, GET connections/CONNECTION, GET connections/CONNECTION/channels,
         GET connections/username/guest, GET channels/CONNECTION%20(1), GET ../metrics/per-object",
     ),
@@ -156,7 +157,7 @@ fn the_table_has_every_route_that_the_source_has() {
                     && wanted.zip(given).all(|(a, b)| a == b || a.starts_with('{'))
             };
             assert!(
-                tried.iter().any(fits) || ["healthz", "readyz", "metrics"].contains(&&*route),
+                tried.iter().any(fits) || ["healthz", "readyz", "metrics", "console/{*path}"].contains(&&*route),
                 "{route} is not tried"
             );
         }

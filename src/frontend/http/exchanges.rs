@@ -35,6 +35,9 @@ fn describe(def: &ExchangeDef) -> Value {
     if let Some(policy) = def.policy.as_ref().and_then(|effective| effective.policy.as_ref()) {
         exchange["policy"] = json!(policy);
     }
+    if let Some(alternate) = def.alternate() {
+        exchange["alternate_exchange"] = json!(alternate);
+    }
     exchange
 }
 

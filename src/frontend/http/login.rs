@@ -15,8 +15,8 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::*;
 
-use super::Started;
 use super::reply::{Refusal, Result};
+use super::{Started, session};
 use crate::auth::{Role, audit};
 use crate::broker::{Broker, Credentials, Origin, Principal};
 use crate::frontend::transport::is_forwarded;
@@ -184,7 +184,12 @@ pub async fn require(
 ) -> Result<Response> {
     let broker = broker.get().ok_or_else(|| Refusal::unavailable("the node is starting"))?.clone();
     let (headers, origin) = (request.headers(), client.origin_of(request.headers())?);
-    let Some(principal) = log_in(&broker, headers, &origin).await else {
+    // A page that asks for its cookie is not logged in by a password that the browser remembers, nor asked for one.
+    let principal = match headers.contains_key(session::BY_COOKIE) {
+        true => Some(session::resume(&broker, headers, &origin)),
+        false => log_in(&broker, headers, &origin).await,
+    };
+    let Some(principal) = principal else {
         return Ok(
             ([(WWW_AUTHENTICATE, "Basic realm=\"RabbitMQ Management\"")], Refusal::not_logged_in()).into_response()
         );

@@ -1,10 +1,10 @@
-//! Beyond RabbitMQ: browsing and moving messages, the groups of streams, and changing a queue's arguments.
+//! Beyond RabbitMQ: browsing and moving messages, the groups of streams, and a queue's arguments.
 
 use axum::body::Bytes;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use axum::response::Response;
-use axum::routing::{delete, get, patch, post};
+use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -21,7 +21,7 @@ use crate::definitions::Object;
 use crate::ids::{Name, QueueId};
 use crate::message::{BLIND_COPIES, Message, json};
 use crate::queue::{IdText, Outline, Parcel, State, parse_ids};
-use crate::topology::{Command, ShardKind};
+use crate::topology::{Command, InEffect, PolicyKind, ShardKind};
 
 const MAX_COUNT: u32 = 1000;
 
@@ -30,7 +30,7 @@ pub fn routes() -> Router<Started> {
         .route("/queues/{vhost}/{name}/messages", get(browse))
         .route("/queues/{vhost}/{name}/redrive", post(|caller, path, body| relocate(caller, path, body, false)))
         .route("/queues/{vhost}/{name}/move", post(|caller, path, body| relocate(caller, path, body, true)))
-        .route("/queues/{vhost}/{name}/arguments", patch(change_arguments))
+        .route("/queues/{vhost}/{name}/arguments", get(show_arguments).patch(change_arguments))
         .route("/queues/{vhost}/{name}/groups", get(list_groups))
         .route("/queues/{vhost}/{name}/groups/{group}", delete(delete_group))
         .route("/delayed-messages/{vhost}", get(browse_delayed))
@@ -220,6 +220,22 @@ async fn delete_group(caller: Caller, Path((vhost, name, group)): Path<(Name, Na
     let stream = find(&caller, Right::Configure, &(vhost, name))?;
     caller.broker.delete_group(&stream, &group).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+async fn show_arguments(caller: Caller, Path((vhost, name)): Path<(Name, Name)>) -> Result<Json<Vec<Value>>> {
+    let vhost = caller.vhost(&vhost)?;
+    let queue = vhost.queues.get(&name).ok_or_else(Refusal::not_found)?;
+    Ok(Json(vhost.arguments_in_effect(queue, |InEffect { name, value, policy }| {
+        let origin = match policy.map(|policy| policy.kind) {
+            None => "argument",
+            Some(PolicyKind::User) => "policy",
+            Some(PolicyKind::Operator) => "operator_policy",
+        };
+        json!({
+            "name": String::from_utf8_lossy(name), "value": json::value_of(value), "origin": origin,
+            "policy": policy.map(|policy| &policy.name), "declared": queue.arguments.get(name).map(json::value_of),
+        })
+    })))
 }
 
 async fn change_arguments(caller: Caller, Path(path): Path<(Name, Name)>, body: Bytes) -> Result<Json<Value>> {

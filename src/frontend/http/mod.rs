@@ -1,8 +1,11 @@
-//! The HTTP port: probes, metrics, and the management API under RabbitMQ's paths.
+//! The HTTP port: probes, metrics, the web console, and the management API under RabbitMQ's paths.
 
+mod assets;
+mod attention;
 mod backup;
 mod bindings;
 mod bridge;
+mod claims;
 mod cluster;
 mod connections;
 mod definitions;
@@ -22,6 +25,8 @@ mod publish;
 mod queue_view;
 mod queues;
 mod reply;
+mod route;
+mod session;
 mod statistics;
 mod users;
 mod vhosts;
@@ -51,8 +56,10 @@ pub type Started = Arc<OnceLock<Arc<Broker>>>;
 
 pub fn routes(broker: Started) -> Router {
     let api = [
+        attention::routes(),
         backup::routes(),
         bindings::routes(),
+        claims::routes(),
         cluster::routes(),
         connections::routes(),
         definitions::routes(),
@@ -67,6 +74,8 @@ pub fn routes(broker: Started) -> Router {
         policies::routes(),
         publish::routes(),
         queues::routes(),
+        route::routes(),
+        session::routes(),
         users::routes(),
         vhosts::routes(),
     ];
@@ -77,6 +86,8 @@ pub fn routes(broker: Started) -> Router {
         .layer(axum::middleware::from_fn_with_state(broker.clone(), login::require))
         // Only what is added below needs no login, or checks its own.
         .route("/publish", post(bridge::publish).layer(DefaultBodyLimit::max(bridge::MAX_BODY_BYTES)))
+        .route("/", get(assets::serve))
+        .route("/console/{*path}", get(assets::serve))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics::of_node))

@@ -13,7 +13,7 @@ use super::records::{Draft, Record};
 use super::{ExchangeDef, QueueDef, Vhost};
 use crate::error::{Error, Result, refusal};
 use crate::ids::Name;
-use crate::message::Table;
+use crate::message::{Field, Table};
 use crate::pattern::Pattern;
 use crate::queue::{Config, QueueType};
 pub(super) use definition::ALTERNATE_EXCHANGE;
@@ -141,7 +141,33 @@ pub(super) fn configure(arguments: &Table, policy: Option<&Effective>) -> Config
     }
 }
 
+/// An argument, as a queue obeys it.
+pub struct InEffect<'a> {
+    pub name: &'a [u8],
+    pub value: Field<'a>,
+    /// `None` if the queue was declared with this value.
+    pub policy: Option<&'a Arc<Policy>>,
+}
+
 impl Vhost {
+    /// Describes each argument that a queue has from its declare or from its policies.
+    pub fn arguments_in_effect<T>(&self, queue: &QueueDef, describe: impl Fn(InEffect<'_>) -> T) -> Vec<T> {
+        let (mut merged, mut policies) = (queue.arguments.clone(), Vec::new());
+        if let Some(Effective { policy, operator_policy, definition }) = queue.policy.as_deref() {
+            merged = definition::merge(&queue.arguments, definition, queue.declared().kind);
+            let named = [(PolicyKind::Operator, operator_policy), (PolicyKind::User, policy)];
+            policies.extend(named.into_iter().filter_map(|(kind, name)| self.policy(kind, name.as_ref()?).ok()));
+        }
+        let sorted = merged.view().sorted();
+        let traced = sorted.view().iter().map(|(name, value)| {
+            let gives = |table: &Table, key: &[u8]| table.get(key).is_some_and(|given| given.equivalent(value));
+            let key = name.strip_prefix(b"x-").filter(|_| !gives(&queue.arguments, name));
+            let policy = key.and_then(|key| policies.iter().copied().find(|policy| gives(&policy.definition, key)));
+            describe(InEffect { name, value, policy })
+        });
+        traced.collect()
+    }
+
     pub fn policies(&self, kind: PolicyKind) -> impl Iterator<Item = &Arc<Policy>> {
         self.policies.values().filter(move |policy| policy.kind == kind)
     }

@@ -15,6 +15,7 @@ pub use exchange::Exchange;
 
 use super::{Destination, QueueDef, Target, Vhost};
 use crate::address::Address;
+use crate::ids::Name;
 use crate::message::TableRef;
 
 /// What routing may read of a message.
@@ -54,19 +55,39 @@ impl Route {
     }
 }
 
+/// One step of a message, from an exchange.
+#[derive(Clone, Copy)]
+pub enum Hop<'a> {
+    Queue(Target),
+    Exchange(&'a Name),
+    Alternate(&'a Name),
+}
+
 impl Vhost {
     /// The queue that a `$queue/` address puts messages in, unless a queue has that very name.
     fn addressed(&self, key: &str) -> Option<&Arc<QueueDef>> {
         self.queues.get(Address::parse(key)?.ok().filter(|address| address.verb.is_none())?.queue)
     }
 
-    /// Visits each exchange once at most, so cycles of bindings and of alternate exchanges end.
     pub fn route(&self, exchange: &Exchange, message: &Envelope<'_>, route: &mut Route) {
+        self.trace(exchange, message, route, |_, _| {});
+    }
+
+    /// Visits each exchange once at most, so cycles of bindings and of alternate exchanges end.
+    #[inline]
+    pub fn trace(
+        &self,
+        exchange: &Exchange,
+        message: &Envelope<'_>,
+        route: &mut Route,
+        mut note: impl FnMut(&Name, Hop<'_>),
+    ) {
         route.targets.clear();
         route.decided_by = exchange.decided_by();
         if exchange.def.name.is_empty() {
             let queues = message.keys.iter().filter_map(|key| self.queues.get(*key).or_else(|| self.addressed(key)));
             route.targets.extend(queues.map(|queue| queue.target));
+            route.targets.iter().for_each(|target| note(&exchange.def.name, Hop::Queue(*target)));
         } else {
             let (mut next, mut waiting, mut seen) = (Some(exchange), Vec::new(), HashSet::default());
             while let Some(current) = next {
@@ -79,12 +100,21 @@ impl Vhost {
                 current.matching(message, |destination| {
                     matched = true;
                     match destination {
-                        Destination::Queue(target) => route.targets.push(*target),
-                        Destination::Exchange(name) => follow(name),
+                        Destination::Queue(target) => {
+                            note(&current.def.name, Hop::Queue(*target));
+                            route.targets.push(*target);
+                        }
+                        Destination::Exchange(name) => {
+                            note(&current.def.name, Hop::Exchange(name));
+                            follow(name);
+                        }
                     }
                 });
                 // As in RabbitMQ, a binding to an exchange is a match, even if it leads to no queue.
-                current.alternate.iter().filter(|_| !matched).for_each(follow);
+                if let Some(name) = current.alternate.as_ref().filter(|_| !matched) {
+                    note(&current.def.name, Hop::Alternate(name));
+                    follow(name);
+                }
                 route.decided_by = route.decided_by.max(current.decided_by());
                 next = waiting.pop();
             }

@@ -71,13 +71,19 @@ impl Endpoint {
 
     /// One request on a socket of its own, as this user. The status is 0 if there is no answer.
     pub fn fetch(&self, request: &str, headers: &[&str]) -> (u16, String) {
+        let (status, _, body) = self.fetch_with_head(request, headers);
+        (status, body)
+    }
+
+    pub fn fetch_with_head(&self, request: &str, headers: &[&str]) -> (u16, String, String) {
         let (mut socket, mut answer) = (self.socket([HTTP_PORT, HTTPS_PORT]).1, String::new());
         let login = headers.is_empty().then(|| format!("authorization: {}", self.basic_login()));
         let headers: String =
             headers.iter().copied().chain(login.as_deref()).map(|line| format!("{line}\r\n")).collect();
         _ = write!(socket, "{request} HTTP/1.0\r\n{headers}\r\n").and_then(|()| socket.read_to_string(&mut answer));
         let status = answer.split(' ').nth(1).map_or(0, |status| status.parse().unwrap());
-        (status, answer.split_once("\r\n\r\n").unwrap_or_default().1.into())
+        let (head, body) = answer.split_once("\r\n\r\n").unwrap_or_default();
+        (status, head.into(), body.into())
     }
 
     /// The JSON of a GET that must succeed.
