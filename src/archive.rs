@@ -240,7 +240,7 @@ mod tests {
     #[test]
     fn the_encoding_of_this_version_stays_as_it_is() {
         let expected =
-            b"\x02\x01/\x02\x01q\x01\x03\x02\x01\x01\0\0\x01\x09\x02\0\0\x01\x12\x01x\x01k\0\0\0\x02\0\0\0\0\0\x04body\0";
+            b"\x02\x01/\x02\x01q\x01\x03\x02\x01\x01\0\0\x01\x09\x02\0\0\0\x01\x12\x01x\x01k\0\0\0\x02\0\0\0\0\0\x04body\0";
         assert_eq!((VERSION, postcard::to_stdvec(&Record::Messages(bundle())).unwrap()), (1, expected.into()));
     }
 

@@ -81,6 +81,14 @@ impl Token {
         Self { user, tags: Vec::new(), expires: SystemTime::now() + Duration::from_secs(3600), scopes }
     }
 
+    /// Allows everything, for good. It is for what an administrator has set up, and no user stands behind.
+    pub fn of_operator(user: Name) -> Self {
+        let any = || Wildcard::parse("*", &Value::Null);
+        let scopes = Right::ALL.map(|right| Scope { right, vhost: any(), name: any(), key: Some(any()) }).into();
+        let expires = SystemTime::now() + Duration::from_secs(u32::MAX.into());
+        Self { user, tags: vec![super::Role::Impersonator.tag().into()], expires, scopes }
+    }
+
     pub(super) fn from_claims(claims: &Value, settings: &Settings) -> Result<Self, String> {
         let user = settings.jwt_user_claims.iter().find_map(|claim| claims[claim].as_str());
         let user = user.ok_or_else(|| format!("the token has none of the claims {:?}", settings.jwt_user_claims))?;

@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::client::Happening;
 use super::clients::{Entry, Traffic, Usage};
-use super::reports::{ConnectionReport, ConsumerReport, NodeReport, VhostReport};
+use super::reports::{ConnectionReport, ConsumerReport, NodeReport, ShovelReport, VhostReport};
 use super::{Alarm, Broker, Event};
 use crate::blocking::aside;
 use crate::cluster::{Frame, encode};
@@ -62,11 +62,16 @@ pub enum Inquiry {
     Close(Selection, String),
     /// Answered once this holder of an MQTT client id is gone.
     Evict(ClientId),
+    Shovels,
 }
 
 impl Broker {
     pub async fn nodes(&self) -> Vec<NodeReport> {
         self.ask(&Inquiry::Node, true).await
+    }
+
+    pub async fn shovel_reports(&self) -> Vec<ShovelReport> {
+        self.ask::<Vec<_>>(&Inquiry::Shovels, true).await.into_iter().flatten().collect()
     }
 
     pub async fn find_connections(&self, selection: Selection, depth: Depth) -> Vec<ConnectionReport> {
@@ -96,6 +101,7 @@ impl Broker {
     pub async fn answer(&self, inquiry: Inquiry) -> Frame {
         match inquiry {
             Inquiry::Node => encode(&self.report()),
+            Inquiry::Shovels => encode(&Vec::from_iter(self.shovels.lock().values().cloned())),
             Inquiry::Usage { user, vhost } => encode(&self.clients.lock().usage(&user, &vhost)),
             Inquiry::Connections(selection, depth) => encode(&self.report_connections(&selection, depth).await),
             Inquiry::Evict(holder) => {

@@ -20,6 +20,9 @@ pub struct Origin {
     /// The client is certainly on this machine.
     pub is_local: bool,
     pub tls: Option<Box<Tls>>,
+    /// The client is a part of this process, which knows whom it acts for.
+    #[serde(skip)]
+    pub vouched: Option<Box<Principal>>,
 }
 
 impl Origin {
@@ -68,6 +71,9 @@ impl Broker {
 
     /// An error has the user's name, where that cannot be a secret, and the reason.
     async fn authenticate(&self, credentials: Credentials<'_>, origin: &Origin) -> Result<Principal, (String, String)> {
+        if let Some(principal) = &origin.vouched {
+            return Ok(Principal::clone(principal));
+        }
         if let (Some(keys), Credentials::Password(_, secret) | Credentials::Token(secret)) = (&self.tokens, credentials)
             && let Some(token) = keys.verify(secret).await
         {

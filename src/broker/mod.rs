@@ -53,7 +53,7 @@ use crate::ids::{Incarnation, Name, ShardId};
 use crate::message::Chunk;
 use crate::meter::Histogram;
 use crate::settings::Settings;
-use crate::topology::{Replica, Stay};
+use crate::topology::{Replica, ShovelKey, Stay};
 
 /// How the node's memory limit is divided.
 #[derive(Debug, Clone, Copy)]
@@ -94,6 +94,8 @@ pub struct Broker {
     tokens: Option<Arc<TokenKeys>>,
     /// Of published bodies. Those of one chunk count as its mean, so that a message costs nothing.
     pub sizes: Histogram<9>,
+    /// Those that run on this node.
+    pub shovels: Mutex<HashMap<ShovelKey, reports::ShovelReport>>,
     started: Instant,
     clients: Mutex<Clients>,
     holders: Mutex<device::Holders>,
@@ -130,6 +132,7 @@ impl Broker {
                 100_000_000,
                 u64::MAX,
             ]),
+            shovels: Mutex::default(),
             started: Instant::now(),
             newest_queue: topology.current().newest_queue().0.into(),
             settings,

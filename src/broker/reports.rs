@@ -96,3 +96,26 @@ pub struct ConsumerReport {
     pub timeout: Option<Millis>,
     pub arguments: Table,
 }
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ShovelState {
+    #[default]
+    Starting,
+    Running,
+    /// Its destination refuses messages, or is away.
+    Blocked,
+    Terminated,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct ShovelReport {
+    pub key: crate::topology::ShovelKey,
+    pub state: ShovelState,
+    pub reason: Option<String>,
+    /// When it came to this state, in milliseconds.
+    pub since: u64,
+    pub forwarded: u64,
+    pub pending: u64,
+    pub remaining: Option<u64>,
+}

@@ -1,7 +1,7 @@
 //! A client of the HTTP API, which has RabbitMQ's paths.
 
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -73,15 +73,21 @@ impl Failure {
 pub struct Api {
     agent: ureq::Agent,
     endpoint: Endpoint,
+    /// The one that gave the URL.
+    option: &'static str,
 }
 
 impl Api {
     pub fn new(options: &ApiOptions) -> Result<Self> {
+        Self::at(Endpoint::parse(&options.url, "http", [80, 443])?, options.ca.as_deref(), "--url")
+    }
+
+    pub fn at(endpoint: Endpoint, ca: Option<&Path>, option: &'static str) -> Result<Self> {
         // A proxy that is set for the internet must not see an administrator's password.
         let config = ureq::Agent::config_builder().proxy(None).max_redirects(0).timeout_connect(Some(CONNECT_TIMEOUT));
-        let config = config.tls_config(crate::tls::for_http_client(options.ca.as_deref())?);
+        let config = config.tls_config(crate::tls::for_http_client(ca)?);
         let agent = config.http_status_as_error(false).build().into();
-        Ok(Self { agent, endpoint: Endpoint::parse(&options.url, "http", [80, 443])? })
+        Ok(Self { agent, endpoint, option })
     }
 
     pub fn get(&self, path: &[&str]) -> Result<Value> {
@@ -95,7 +101,12 @@ impl Api {
 
     /// An answer without a body is `null`.
     pub fn post(&self, path: &[&str], json: String) -> Result<Value> {
-        let (_, body) = self.send(Method::POST, path, "", json)?;
+        self.post_with(path, "", json)
+    }
+
+    /// `query` is sent as it is.
+    pub fn post_with(&self, path: &[&str], query: &str, json: String) -> Result<Value> {
+        let (_, body) = self.send(Method::POST, path, query, json)?;
         if body.is_empty() { Ok(Value::Null) } else { self.json(&body) }
     }
 
@@ -138,7 +149,7 @@ impl Api {
     }
 
     fn silent(&self, why: ureq::Error) -> Failure {
-        Failure::Unreachable(format!("no HTTP API answers at {} (see --url): {why}", self.endpoint.address))
+        Failure::Unreachable(format!("no HTTP API answers at {} (see {}): {why}", self.endpoint.address, self.option))
     }
 
     /// Returns a successful answer, whose body is still to be read.
@@ -175,7 +186,7 @@ impl Api {
         Err(match status {
             StatusCode::UNAUTHORIZED => {
                 let why = reason.filter(|why| why != "Not_Authorized").unwrap_or("wrong name or password".into());
-                Failure::Refused(format!("{address} refused the user {user:?}: {why} (see --url)")).into()
+                Failure::Refused(format!("{address} refused the user {user:?}: {why} (see {})", self.option)).into()
             }
             StatusCode::NOT_FOUND => Failure::NotFound(answered).into(),
             StatusCode::SERVICE_UNAVAILABLE => Failure::Unreachable(answered).into(),

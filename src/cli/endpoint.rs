@@ -1,17 +1,24 @@
 //! A broker's URL, taken apart so that messages can name the broker without its password.
 
+use std::path::Path;
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use crate::relay::{Address, Login, Peer, Security};
+
 /// Has the password of a URL that names only a user. It needs no encoding, and so can come straight from a secret.
 pub const PASSWORD_VARIABLE: &str = "LEVERET_PASSWORD";
 
+#[derive(Clone)]
 pub struct Endpoint {
     /// `host:port`
     pub address: String,
     /// Without brackets, as a certificate has it.
     pub host: String,
+    pub port: u16,
     pub is_secure: bool,
     pub user: String,
     pub password: String,
@@ -34,16 +41,37 @@ impl Endpoint {
             (user, Some(password)) => (user, decode(password)?),
             (user, None) => (user, std::env::var(PASSWORD_VARIABLE).unwrap_or_default()),
         };
+        let port = url.port_or_known_default().unwrap_or(if is_secure { secure_port } else { plain_port });
         Ok(Self {
-            address: format!(
-                "{host}:{}",
-                url.port_or_known_default().unwrap_or(if is_secure { secure_port } else { plain_port })
-            ),
+            address: format!("{host}:{port}"),
+            port,
             host: host.trim_matches(['[', ']']).into(),
             is_secure,
             user: decode(user)?,
             password,
             path: url.path().trim_end_matches('/').into(),
+        })
+    }
+
+    pub fn at_port(&self, port: u16) -> Self {
+        Self {
+            address: Address { host: self.host.clone(), port }.to_string(),
+            port,
+            path: String::new(),
+            ..self.clone()
+        }
+    }
+
+    /// For an AMQP URL, whose path is the vhost.
+    pub fn peer(&self, ca: Option<&Path>, patience: Duration) -> Result<Peer> {
+        let config = self.is_secure.then(|| crate::tls::for_client(ca)).transpose()?;
+        Ok(Peer {
+            addresses: vec![Address { host: self.host.clone(), port: self.port }],
+            vhost: decode(self.path.strip_prefix('/').unwrap_or("/"))?,
+            login: Login::Plain(self.user.clone(), self.password.clone()),
+            security: config.map(|config| Security { config, server_name: None }),
+            patience,
+            heartbeat_seconds: 0,
         })
     }
 }

@@ -3,9 +3,12 @@
 mod api;
 mod backup;
 mod cluster;
+mod collect;
 mod definitions;
 mod drain;
 mod endpoint;
+mod interrupts;
+mod migrate;
 mod peek;
 mod perf;
 mod policies;
@@ -45,6 +48,10 @@ enum Command {
     Backup(backup::Options),
     /// Load a backup into a new cluster
     Restore(restore::Options),
+    /// Consume queues of any AMQP broker into files, HTTP endpoints or other brokers
+    Collect(collect::Options),
+    /// Move the definitions and messages of a running RabbitMQ in
+    Migrate(migrate::Options),
     /// List, add and delete users, and set their permissions
     Users(users::Options),
     /// Export and import definitions
@@ -73,6 +80,8 @@ pub fn main() -> ExitCode {
         Ok(Command::Redrive(options)) => redrive::run(options),
         Ok(Command::Backup(options)) => backup::run(options),
         Ok(Command::Restore(options)) => restore::run(options),
+        Ok(Command::Collect(options)) => collect::run(options),
+        Ok(Command::Migrate(options)) => migrate::run(options),
         Ok(Command::Users(options)) => users::run(options),
         Ok(Command::Definitions(options)) => definitions::run(options),
         Ok(Command::Completions { shell }) => complete(shell),

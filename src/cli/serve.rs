@@ -55,6 +55,8 @@ fn start_logging(settings: &Settings) {
     // openraft reports routine elections and unreachable peers as warnings and errors.
     let raft_level = if level >= Level::DEBUG { level.into() } else { LevelFilter::OFF };
     let filter = Targets::new().with_default(level).with_target("openraft", raft_level).with_target(AUDIT, Level::INFO);
+    // A shovel logs its own failures, with its name.
+    let filter = filter.with_target("lapin", LevelFilter::OFF);
     let output = tracing_subscriber::fmt::layer().with_writer(io::stderr);
     let output = match settings.log_format {
         LogFormat::Json => output.json().flatten_event(true).boxed(),

@@ -12,9 +12,10 @@ use crate::error::{Error, Result, refusal, refuse};
 use crate::ids::{ClientId, Name};
 use crate::message::json;
 use crate::queue::QueueType;
+use crate::shovel;
 use crate::topology::{
     CLUSTER_NAME, Command, Endpoint, ExchangeDef, ExchangeKind, Limited, Parameter, Policy, PolicyKind,
-    QueueDeclaration, Topology, VhostDef,
+    QueueDeclaration, ShovelChange, ShovelValue, Topology, VhostDef,
 };
 
 pub const VHOST_LIMITS: &str = "vhost-limits";
@@ -29,6 +30,13 @@ fn invalid(why: String) -> Error {
 fn check_name(kind: &str, name: &str) -> Result<()> {
     if name.is_empty() || name.len() > 255 || name.contains(['\r', '\n']) {
         refuse!(PreconditionFailed, "{kind}'s name has at most 255 bytes, at least one, and no line break");
+    }
+    Ok(())
+}
+
+fn check_size(value: &Value) -> Result<()> {
+    if value.to_string().len() > MAX_PARAMETER_BYTES {
+        refuse!(PreconditionFailed, "a parameter's value has at most {MAX_PARAMETER_BYTES} bytes");
     }
     Ok(())
 }
@@ -192,7 +200,9 @@ pub struct ParameterEntry {
     pub vhost: Option<Name>,
     pub component: Option<Name>,
     pub name: Option<Name>,
-    pub(super) value: Value,
+    pub value: Value,
+    /// Leveret's own exports say whose permissions a shovel has.
+    pub user: Option<Name>,
 }
 
 impl ParameterEntry {
@@ -204,6 +214,13 @@ impl ParameterEntry {
                 let policy: PolicyEntry = serde_json::from_value(self.value).map_err(unreadable)?;
                 policy.command((vhost, PolicyKind::Operator, name))
             }
+            shovel::COMPONENT => {
+                check_name("a shovel", &name)?;
+                check_size(&self.value)?;
+                let value = ShovelValue::new(&self.value);
+                shovel::Definition::parse(self.value).map_err(|why| invalid(format!("{why:#}")))?;
+                Ok(Command::Shovel((vhost, name), ShovelChange::Put(value, self.user)))
+            }
             // Its value stays out of the text, since it holds the passwords of other brokers.
             _ => refuse!(PreconditionFailed, "Leveret does not have the component '{component}'"),
         }
@@ -214,14 +231,12 @@ impl ParameterEntry {
         if *name == *CLUSTER_NAME && self.value.as_str().is_none_or(|name| check_name("", name).is_err()) {
             refuse!(PreconditionFailed, "a cluster's name is a string of 1 to 255 bytes");
         }
-        if self.value.to_string().len() > MAX_PARAMETER_BYTES {
-            refuse!(PreconditionFailed, "a parameter's value has at most {MAX_PARAMETER_BYTES} bytes");
-        }
+        check_size(&self.value)?;
         Ok(Command::PutParameter(Parameter::new(name, &self.value)))
     }
 
     pub fn of(value: Value) -> Self {
-        Self { vhost: None, component: None, name: None, value }
+        Self { vhost: None, component: None, name: None, value, user: None }
     }
 }
 

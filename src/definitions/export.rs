@@ -65,14 +65,24 @@ pub fn global_parameter(parameter: &Parameter) -> Value {
     json!({ "name": parameter.name, "value": parameter.value() })
 }
 
-/// RabbitMQ keeps a vhost's limits and operator policies as parameters.
+/// RabbitMQ keeps a vhost's limits, operator policies and shovels as parameters.
 pub fn parameters(topology: &Topology, vhost: &Vhost) -> Vec<Value> {
     let entry = |component, name: &str, value| json!({ "vhost": vhost.def.name, "component": component, "name": name, "value": value });
     let limits = Some(limits(topology, &Limited::Vhost(vhost.def.name.clone()))).filter(|limits| !limits.is_empty());
     let policies = vhost
         .policies(PolicyKind::Operator)
         .map(|each| entry(OPERATOR_POLICY, &each.name, without(without(policy(each), "vhost"), "name")));
-    limits.map(|limits| entry(VHOST_LIMITS, "limits", limits.into())).into_iter().chain(policies).collect()
+    let shovels = topology.shovels_in(&vhost.def.name).map(|def| {
+        let mut shovel = entry(crate::shovel::COMPONENT, &def.key.1, def.value.json());
+        def.user.iter().for_each(|user| shovel["user"] = json!(user));
+        shovel
+    });
+    limits
+        .map(|limits| entry(VHOST_LIMITS, "limits", limits.into()))
+        .into_iter()
+        .chain(policies)
+        .chain(shovels)
+        .collect()
 }
 
 pub fn exchange(def: &ExchangeDef) -> Value {

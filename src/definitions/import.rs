@@ -125,6 +125,8 @@ struct Plan<'a> {
     /// The vhosts as they will be.
     vhosts: HashMap<Name, VhostDef>,
     commands: Vec<(String, Command)>,
+    /// Each with the label of its entry.
+    refusals: Vec<String>,
 }
 
 impl Plan<'_> {
@@ -134,13 +136,14 @@ impl Plan<'_> {
         (section, entries): (&str, Option<Vec<T>>),
         name: impl Fn(&T) -> &Option<Name>,
         mut make: impl FnMut(&mut Self, T) -> Result<Option<Command>>,
-    ) -> Result<()> {
+    ) {
         for (place, entry) in entries.into_iter().flatten().enumerate() {
             let label = label(section, place, name(&entry));
-            let command = make(self, entry).map_err(|error| refusal!(PreconditionFailed, "{label}: {}", error.text))?;
-            self.commands.extend(command.map(|command| (label, command)));
+            match make(self, entry) {
+                Ok(command) => self.commands.extend(command.map(|command| (label, command))),
+                Err(error) => self.refusals.push(format!("{label}: {}", error.text)),
+            }
         }
-        Ok(())
     }
 
     fn vhost(&self, own: &Option<Name>) -> Result<Name> {
@@ -210,13 +213,13 @@ impl Plan<'_> {
     }
 
     /// In an order in which each entry finds what it needs.
-    fn add_all(&mut self, document: Document, importer: Option<&Name>) -> Result<()> {
+    fn add_all(&mut self, document: Document, importer: Option<&Name>) {
         let Document { vhosts, permissions, topic_permissions, global_parameters, parameters, .. } = document;
         self.add(
             ("vhosts", vhosts),
             |entry| &entry.name,
             |plan, entry| plan.vhost_entry(&entry, required("name", &entry.name)?, importer),
-        )?;
+        );
         if let Some(name) = self.only {
             let mut own = VhostEntry::default();
             (own.metadata, own.limits) = (document.metadata, document.limits);
@@ -224,7 +227,7 @@ impl Plan<'_> {
                 ("metadata", Some(vec![own])),
                 |own| &own.name,
                 |plan, own| plan.vhost_entry(&own, name.clone(), None),
-            )?;
+            );
         }
         self.add(
             ("permissions", permissions),
@@ -233,7 +236,7 @@ impl Plan<'_> {
                 let (vhost, user) = (plan.vhost(&entry.vhost)?, required("user", &entry.user)?);
                 entry.command(vhost, user).map(Some)
             },
-        )?;
+        );
         self.add(
             ("topic_permissions", topic_permissions),
             |entry| &entry.user,
@@ -241,7 +244,7 @@ impl Plan<'_> {
                 let (vhost, user) = (plan.vhost(&entry.vhost)?, required("user", &entry.user)?);
                 entry.command(vhost, user).map(Some)
             },
-        )?;
+        );
         self.add(
             ("global_parameters", global_parameters),
             |entry| &entry.name,
@@ -251,15 +254,15 @@ impl Plan<'_> {
                 let is_own = ["internal_cluster_id", "imported_definition_hash"].contains(&&*name);
                 (!is_own).then(|| entry.global_command(name)).transpose()
             },
-        )?;
-        self.add(("policies", document.policies), |entry| &entry.name, Self::policy)?;
-        self.add(("exchanges", document.exchanges), |entry| &entry.name, Self::exchange)?;
-        self.add(("parameters", parameters), |entry| &entry.name, Self::parameter)?;
+        );
+        self.add(("policies", document.policies), |entry| &entry.name, Self::policy);
+        self.add(("exchanges", document.exchanges), |entry| &entry.name, Self::exchange);
+        self.add(("parameters", parameters), |entry| &entry.name, Self::parameter);
         let mut limits = Vec::new();
         self.commands.iter_mut().for_each(|(_, command)| postpone_queue_limits(command, &mut limits));
-        self.add(("queues", document.queues), |entry| &entry.name, Self::queue)?;
+        self.add(("queues", document.queues), |entry| &entry.name, Self::queue);
         self.commands.push((String::new(), Command::all(limits)));
-        self.add(("bindings", document.bindings), |entry| &entry.source, Self::binding)
+        self.add(("bindings", document.bindings), |entry| &entry.source, Self::binding);
     }
 }
 
@@ -268,12 +271,20 @@ fn label(section: &str, place: usize, name: &Option<Name>) -> String {
 }
 
 /// Each command comes with the label of its entry.
-async fn plan(
+type Commands = Vec<(String, Command)>;
+
+async fn plan(broker: &Broker, bytes: &[u8], only: Option<&Name>, importer: Option<&Name>) -> Result<Commands> {
+    let (commands, refusals) = plan_what_fits(broker, bytes, only, importer).await?;
+    refusals.first().map_or(Ok(commands), |first| Err(refusal!(PreconditionFailed, "{first}")))
+}
+
+/// Also returns why each other entry is refused.
+async fn plan_what_fits(
     broker: &Broker,
     bytes: &[u8],
     only: Option<&Name>,
     importer: Option<&Name>,
-) -> Result<Vec<(String, Command)>> {
+) -> Result<(Commands, Vec<String>)> {
     let mut document = aside(bytes.len() << 4, || read(bytes))?;
     fn has<T>(section: &Option<Vec<T>>) -> bool {
         section.as_ref().is_some_and(|entries| !entries.is_empty())
@@ -281,7 +292,7 @@ async fn plan(
     if only.is_some() && (has(&document.users) || has(&document.vhosts) || has(&document.global_parameters)) {
         refuse!(PreconditionFailed, "users, vhosts and global_parameters cannot be imported into one vhost");
     }
-    let mut commands = Vec::new();
+    let (mut commands, mut refusals) = (Vec::new(), Vec::new());
     for (place, mut user) in document.users.take().into_iter().flatten().enumerate() {
         let label = label("users", place, &user.name);
         user.tags.get_or_insert_with(Tags::default);
@@ -289,20 +300,40 @@ async fn plan(
             let name = required("name", &user.name)?;
             user.command(name, broker).await
         };
-        commands.push((
-            label.clone(),
-            command.await.map_err(|error| refusal!(PreconditionFailed, "{label}: {}", error.text))?,
-        ));
+        match command.await {
+            Ok(command) => commands.push((label, command)),
+            Err(error) => refusals.push(format!("{label}: {}", error.text)),
+        }
     }
     let (topology, client) = (broker.topology.current(), ClientId::of_api(broker.incarnation()));
-    let mut plan = Plan { topology: &topology, only, client, vhosts: HashMap::default(), commands };
-    aside(bytes.len() << 4, || plan.add_all(document, importer))?;
-    Ok(plan.commands)
+    let mut plan = Plan { topology: &topology, only, client, vhosts: HashMap::default(), commands, refusals };
+    aside(bytes.len() << 4, || plan.add_all(document, importer));
+    Ok((plan.commands, plan.refusals))
 }
 
 /// Adds what is missing and updates what can change. Nothing is deleted. `importer` is a stored user, if it is one.
 pub async fn import(broker: &Broker, bytes: &[u8], only: Option<&Name>, importer: Option<&Name>) -> Result<()> {
     broker.topology.change(Command::All(plan(broker, bytes, only, importer).await?)).await
+}
+
+/// Like [`import`], but leaves out the entries that are refused, and returns why. A `dry_run` changes nothing.
+pub async fn import_what_fits(
+    broker: &Broker,
+    bytes: &[u8],
+    (only, importer): (Option<&Name>, Option<&Name>),
+    dry_run: bool,
+) -> Result<Vec<String>> {
+    let (mut commands, mut refusals) = plan_what_fits(broker, bytes, only, importer).await?;
+    let mut topology = Topology::clone(&broker.topology.current());
+    let fits = |(label, command): &(String, Command)| {
+        let after = topology.after(command.clone()).map(|(after, _)| topology = after);
+        after.map_err(|error| refusals.push(format!("{label}: {}", error.text))).is_ok()
+    };
+    aside(bytes.len() << 4, || commands.retain(fits));
+    if !dry_run {
+        broker.topology.change(Command::All(commands)).await?;
+    }
+    Ok(refusals)
 }
 
 /// How a queue or exchange that exists differs from the one that `command` declares, if it does.

@@ -5,7 +5,7 @@ pub mod export;
 mod import;
 mod values;
 
-pub use import::{import, import_file};
+pub use import::{import, import_file, import_what_fits};
 pub use values::{Flag, Object, parse};
 
 /// Clients refuse to start below this version.

@@ -201,7 +201,7 @@ pub async fn serve(socket: UdpSocket, broker: Arc<Broker>) {
                             response(&request, (ResponseType::ServiceUnavailable, ""))
                         } else {
                             exchanges.stored.insert(exchange, false);
-                            let origin = Origin { peer, local, is_local: peer.ip().to_canonical().is_loopback(), tls: None };
+                            let origin = Origin { peer, local, is_local: peer.ip().to_canonical().is_loopback(), tls: None, vouched: None };
                             let broker = broker.clone();
                             running.spawn(async move {
                                 let outcome = publish(&broker, &request, &origin).await;

@@ -98,6 +98,15 @@ impl<'a> Properties<'a> {
         walk(encoded, |place, value| found = found.or((place == property as u32).then_some(value))).ok().and(found)
     }
 
+    /// The properties of `encoded`, apart from those that `over` has too.
+    pub fn overlay(encoded: &[u8], over: &[u8]) -> Result<Vec<u8>, Malformed> {
+        let mut values = [None; COUNT];
+        [encoded, over]
+            .into_iter()
+            .try_for_each(|all| walk(all, |place, value| values[place as usize] = Some(value)))?;
+        Ok(assemble(values, Vec::new()))
+    }
+
     /// Encodes the properties again, with some of them set or removed.
     pub fn rewrite(encoded: &[u8], changes: &[(Property, Option<&[u8]>)]) -> Result<Vec<u8>, Malformed> {
         let mut values = [None; COUNT];

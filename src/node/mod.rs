@@ -175,6 +175,7 @@ impl Node {
 
             let listener = listeners.serve(&broker)?;
             tokio::spawn(broker.clone().sweep_sessions());
+            tokio::spawn(crate::shovel::host(broker.clone(), self.stopping.subscribe()));
             let describe =
                 |(name, port): (&str, u16)| format!("{name} on {}", SocketAddr::new(self.settings.bind, port));
             let listeners: Vec<_> = self.settings.listeners().map(describe).collect();
@@ -213,6 +214,7 @@ impl Node {
         self.cluster.set_willing(false);
         self.stopping.send_replace(true);
         if let Some(broker) = self.broker.get().filter(|_| !*self.removed.borrow()) {
+            until(|| broker.shovels.lock().is_empty()).await;
             broker.stop();
             until(|| broker.connections() == 0).await;
             _ = timeout(SHUTDOWN_PATIENCE, self.shards.flush()).await;

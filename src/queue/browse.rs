@@ -6,6 +6,7 @@ use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
 use super::lane::priority_of;
+use super::parse_expiration;
 use super::run::{Data, Returns, Run};
 use super::stream::offset_of;
 use super::{Arrival, Config, Context, MessageId, Millis, Queue, QueueType, Sender, overlap, run_at};
@@ -45,6 +46,8 @@ pub struct Label {
     pub returns: u32,
     pub failures: u32,
     pub stamp: Option<Stamp>,
+    /// The messages come from another broker. Their priority and deadline follow from their properties, as at a publish.
+    pub is_new: bool,
 }
 
 /// The place in a stream of the first of some messages.
@@ -193,6 +196,7 @@ impl Queue {
                     deadline: record.deadline,
                     returns: returns.count,
                     failures: returns.failures,
+                    is_new: false,
                     stamp: (self.config.kind == QueueType::Stream)
                         .then(|| Stamp { offset: offset_of(ids.start), stored_at: record.stored_at }),
                 };
@@ -252,6 +256,10 @@ impl Queue {
             self.skip_to(offset);
             self.stamp(stored_at.min(context.now));
             label = Label { sender: label.sender, durable: true, blind: label.blind, ..Label::default() };
+        }
+        if label.is_new {
+            let own = chunk.all().next().and_then(|first| parse_expiration(first.read_properties().expiration?).ok());
+            label.deadline = self.config.ttl(own).map(|ttl| context.now + ttl + 1);
         }
         let Label { priority, sender, durable, blind, redelivered, deadline, returns: count, failures, .. } = label;
         let arrival = Arrival { priority, sender, blind, ..Arrival::new(chunk, durable, context) };

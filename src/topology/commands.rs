@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::records::{Change, Draft, Record};
 use super::{
     Digest, Endpoint, ExchangeDef, Limited, Login, Membership, Parameter, Policy, PolicyKind, QueueDeclaration,
-    Topology, VhostDef,
+    ShovelChange, ShovelKey, Topology, VhostDef,
 };
 use crate::auth::{PasswordHash, Permission, TopicPermission, User};
 use crate::blocking::aside;
@@ -47,6 +47,7 @@ pub enum Command {
     },
     PutParameter(Parameter),
     DeleteParameter(Name),
+    Shovel(ShovelKey, ShovelChange),
     PutVhost(VhostDef),
     DeleteVhost(Name),
     PutPolicy(Arc<Policy>),
@@ -157,6 +158,7 @@ impl Draft {
             Command::SetLimit { subject, name, value } => self.set_limit(subject, &name, value)?,
             Command::PutParameter(parameter) => self.put_parameter(parameter),
             Command::DeleteParameter(name) => self.remove(Record::Parameter(self.parameter(&name)?.clone())),
+            Command::Shovel(key, change) => self.change_shovel(key, change)?,
             Command::PutVhost(vhost) => self.put_vhost(vhost),
             Command::DeleteVhost(name) => self.delete_vhost(&name)?,
             Command::PutPolicy(policy) => self.put_policy(policy)?,

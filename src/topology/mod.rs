@@ -18,6 +18,7 @@ mod records;
 mod replica;
 mod routing;
 mod salvage;
+mod shovels;
 mod tickets;
 mod users;
 mod vhosts;
@@ -41,6 +42,7 @@ pub use records::{Change, Record};
 pub use replica::Replica;
 pub use routing::{DecidedBy, Envelope, Exchange, Hop, Route};
 pub use salvage::{LOST_AND_FOUND, Rebuilt, Salvage};
+pub use shovels::{ShovelChange, ShovelDef, ShovelKey, ShovelValue};
 pub use vhosts::QUEUE_TYPE;
 
 use crate::auth::{Permission, TopicPermission, User};
@@ -55,6 +57,7 @@ pub struct Topology {
     pub queues: OrdMap<QueueId, Arc<QueueDef>>,
     pub users: OrdMap<Name, Arc<User>>,
     pub parameters: OrdMap<Name, Parameter>,
+    pub shovels: OrdMap<ShovelKey, ShovelDef>,
     pub nodes: OrdMap<NodeId, NodeDef>,
     pub removed: OrdMap<NodeId, Removal>,
     pub shards: OrdMap<ShardId, ShardDef>,

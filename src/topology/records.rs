@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Binding, Counters, Destination, Exchange, ExchangeDef, Login, NodeDef, Parameter, Policy, QueueDef, Removal,
-    ShardDef, Topology, Vhost, VhostDef,
+    ShardDef, ShovelDef, Topology, Vhost, VhostDef,
 };
 use crate::auth::{Permission, TopicPermission, User};
 use crate::storage::record;
@@ -28,6 +28,7 @@ pub enum Record {
     Permission(Arc<Permission>),
     TopicPermission(Arc<TopicPermission>),
     Parameter(Parameter),
+    Shovel(ShovelDef),
     Login(Login),
 }
 
@@ -53,6 +54,7 @@ impl Record {
             Self::Permission(permission) => record::encode(&(9u8, &permission.vhost, &permission.user)),
             Self::TopicPermission(topic) => record::encode(&(10u8, &topic.vhost, &topic.user, &topic.exchange)),
             Self::Parameter(parameter) => record::encode(&(11u8, &parameter.name)),
+            Self::Shovel(shovel) => record::encode(&(12u8, &shovel.key)),
             Self::Login(login) => record::encode(&(13u8, &login.user, login.digest)),
         }
     }
@@ -109,6 +111,7 @@ impl Topology {
                 self.vhost_mut(&new.vhost).topic_permissions.insert(key, new.clone());
             }
             Record::Parameter(parameter) => _ = self.parameters.insert(parameter.name.clone(), parameter),
+            Record::Shovel(shovel) => _ = self.shovels.insert(shovel.key.clone(), shovel),
         }
     }
 
@@ -140,6 +143,7 @@ impl Topology {
                 self.vhost_mut(&old.vhost).topic_permissions.remove(&(old.user.clone(), old.exchange.clone()));
             }
             Record::Parameter(parameter) => _ = self.parameters.remove(&parameter.name),
+            Record::Shovel(shovel) => _ = self.shovels.remove(&shovel.key),
         }
     }
 }

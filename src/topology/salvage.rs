@@ -154,6 +154,7 @@ impl Record {
             Self::Queue(queue) => Some(&queue.vhost),
             Self::Binding(binding) => Some(&binding.vhost),
             Self::Policy(policy) => Some(&policy.vhost),
+            Self::Shovel(shovel) => Some(&shovel.key.0),
             _ => None,
         }
     }

@@ -79,6 +79,8 @@ impl Draft {
         let exchanges = vhost.exchanges.values().map(|exchange| Record::Exchange(exchange.def.clone()));
         let policies = vhost.policies.values().cloned().map(Record::Policy);
         bindings.chain(queues).chain(exchanges).chain(policies).for_each(|record| self.remove(record));
+        let shovels = Vec::from_iter(self.shovels_in(&vhost.def.name).cloned());
+        shovels.into_iter().for_each(|shovel| self.remove(Record::Shovel(shovel)));
         self.remove(Record::Vhost(vhost.def));
         Ok(())
     }

@@ -53,7 +53,8 @@ const ROUTES: [(&str, &str); 6] = [
         MONITORS,
         "GET nodes, GET nodes/NODE, GET nodes/NODE/memory, GET healthchecks/node/NODE, GET cluster, GET claims,
         GET user-limits/guest, GET connections/CONNECTION, GET connections/CONNECTION/channels,
-        GET connections/username/guest, GET channels/CONNECTION%20(1), GET ../metrics/per-object",
+        GET connections/username/guest, GET channels/CONNECTION%20(1), GET ../metrics/per-object,
+        GET shovels, GET shovels/%2f, ?GET shovels/vhost/%2f/none, ?DELETE shovels/vhost/%2f/none/restart",
     ),
     (
         MAKERS,
@@ -63,7 +64,7 @@ const ROUTES: [(&str, &str); 6] = [
     (
         INSIDE_MAKERS,
         "PUT policies/%2f/new, DELETE policies/%2f/new, GET parameters/operator_policy/%2f,
-        GET parameters/operator_policy/%2f/p",
+        GET parameters/operator_policy/%2f/p, ?DELETE shovels/vhost/%2f/none",
     ),
     (
         ADMINS,

@@ -63,6 +63,10 @@ fn prepare(
         let deadline = part.label.deadline.map(|time| time.min(now + 2 * MAX_EXPIRY));
         let bare = Label { durable, sender: part.label.sender, ..Label::default() };
         let label = match place {
+            Place::Queue(name) if part.label.is_new => {
+                let own = chunk.all().next().and_then(|first| first.read_properties().priority);
+                Label { durable, priority: vhost.queues[name].target.lane(own), ..part.label }
+            }
             Place::Queue(_) => Label { durable, deadline, ..part.label },
             Place::Waiting(_) => Label { priority: part.label.priority, blind: part.label.blind, ..bare },
             Place::Held(_) | Place::Due | Place::Retained => bare,

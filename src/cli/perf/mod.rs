@@ -18,7 +18,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use connection::Connection;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt, future};
-use monitor::{Interrupts, note};
+use monitor::note;
 pub use options::Options;
 use producer::Template;
 use report::Report;
@@ -26,6 +26,7 @@ use run::Run;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::endpoint::Endpoint;
+use super::interrupts::Interrupts;
 use super::print;
 use crate::frontend::amqp091::codec::Method;
 

@@ -4,29 +4,16 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::sleep;
 
 use super::ledger::Counts;
 use super::run::Run;
+use crate::cli::interrupts::Interrupts;
 
 const SECOND: u64 = 1_000_000_000;
 const TICK: Duration = Duration::from_millis(10);
 /// A duplicate of the last message arrives after everything else.
 const LINGER: Duration = Duration::from_millis(200);
-
-/// Ctrl-C, SIGTERM and a closed terminal, which must not leave queues behind.
-pub struct Interrupts([Signal; 3]);
-
-impl Interrupts {
-    pub fn listen() -> io::Result<Self> {
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?]))
-    }
-
-    pub async fn next(&mut self) {
-        futures_util::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
-    }
-}
 
 /// Progress goes to stderr, so that stdout holds only the result. Failing to show it must not stop the clean-up.
 pub fn note(line: impl std::fmt::Display) {

@@ -1,11 +1,13 @@
 //! `/api/definitions`.
 
-use axum::Router;
 use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, Path};
+use axum::extract::{DefaultBodyLimit, Path, Query};
 use axum::http::StatusCode;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde_json::json;
 
 use super::Started;
 use super::login::Admin;
@@ -27,8 +29,25 @@ async fn export(caller: Admin, only: Option<Path<Name>>) -> Result<Response> {
     Ok(json_bytes(aside(usize::MAX, || serde_json::to_vec(&document)).expect("every key is a string")))
 }
 
-async fn import(caller: Admin, only: Option<Path<Name>>, body: Bytes) -> Result<StatusCode> {
-    only.as_deref().map(|name| caller.vhost(name)).transpose()?;
-    definitions::import(&caller.broker, &body, only.as_deref(), caller.stored_user()).await?;
-    Ok(StatusCode::NO_CONTENT)
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Manner {
+    partial: bool,
+    dry_run: bool,
+}
+
+async fn import(
+    caller: Admin,
+    only: Option<Path<Name>>,
+    Query(manner): Query<Manner>,
+    body: Bytes,
+) -> Result<Response> {
+    let (only, importer) = (only.as_deref(), caller.stored_user());
+    only.map(|name| caller.vhost(name)).transpose()?;
+    if manner.partial || manner.dry_run {
+        let refused = definitions::import_what_fits(&caller.broker, &body, (only, importer), manner.dry_run).await?;
+        return Ok(Json(json!({ "refused": refused })).into_response());
+    }
+    definitions::import(&caller.broker, &body, only, importer).await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
 }

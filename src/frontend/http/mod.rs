@@ -27,6 +27,7 @@ mod queues;
 mod reply;
 mod route;
 mod session;
+mod shovels;
 mod statistics;
 mod users;
 mod vhosts;
@@ -76,6 +77,7 @@ pub fn routes(broker: Started) -> Router {
         queues::routes(),
         route::routes(),
         session::routes(),
+        shovels::routes(),
         users::routes(),
         vhosts::routes(),
     ];

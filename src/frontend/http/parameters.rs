@@ -17,7 +17,8 @@ use crate::auth::Role;
 use crate::definitions::entries::{OPERATOR_POLICY, ParameterEntry, VHOST_LIMITS};
 use crate::definitions::export;
 use crate::ids::Name;
-use crate::topology::{CLUSTER_NAME, Command, Limited, PolicyKind};
+use crate::shovel;
+use crate::topology::{CLUSTER_NAME, Command, Limited, PolicyKind, ShovelChange};
 
 pub fn routes() -> Router<Started> {
     Router::new()
@@ -63,7 +64,15 @@ async fn put(caller: Policymaker, Path(path): Path<(Name, Name, Name)>, body: By
     let (new, (component, vhost, name)) = (find_one(&caller, &path).is_err(), path);
     caller.vhost(&vhost)?;
     check_may_change(&caller, &component)?;
-    caller.change(parse::<ParameterEntry>(&body)?.command(vhost, &component, name)?, new).await
+    let mut entry = parse::<ParameterEntry>(&body)?;
+    entry.user = caller.stored_user().cloned();
+    if *component == *shovel::COMPONENT {
+        let may_enter = |vhost: &str| caller.topology.vhost(vhost).is_ok_and(|vhost| caller.principal.may_enter(vhost));
+        let checked = shovel::Definition::parse(entry.value.clone())
+            .and_then(|shovel| shovel.check_rights(entry.user.as_deref(), caller.is(Role::Administrator), may_enter));
+        checked.map_err(|why| Refusal::bad_request(format!("{why:#}")))?;
+    }
+    caller.change(entry.command(vhost, &component, name)?, new).await
 }
 
 async fn delete(caller: Policymaker, Path(path): Path<(Name, Name, Name)>) -> Result<StatusCode> {
@@ -74,6 +83,7 @@ async fn delete(caller: Policymaker, Path(path): Path<(Name, Name, Name)>) -> Re
     let lift = |(name, _): (&str, _)| Command::SetLimit { subject: subject.clone(), name: name.into(), value: None };
     let command = match &*component {
         VHOST_LIMITS => Command::all(caller.topology.limits(&subject)?.map(lift)),
+        shovel::COMPONENT => Command::Shovel((vhost, name), ShovelChange::Delete),
         _ => Command::DeletePolicy { vhost, kind: PolicyKind::Operator, name },
     };
     caller.change(command, false).await

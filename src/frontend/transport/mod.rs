@@ -100,7 +100,7 @@ impl Transport {
         let canonical = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
         let (peer, local) = (canonical(stream.peer_addr()?), canonical(stream.local_addr()?));
         let (mut origin, mut unannounced) =
-            (Origin { peer, local, is_local: peer.ip().is_loopback(), tls: None }, false);
+            (Origin { peer, local, is_local: peer.ip().is_loopback(), tls: None, vouched: None }, false);
         if self.balancers.iter().any(|network| network.contains(&peer.ip())) {
             let header = proxy::read(&mut stream).await?;
             // A client on the loopback of a balancer elsewhere is not on this machine.

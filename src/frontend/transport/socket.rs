@@ -4,7 +4,7 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_rustls::server::TlsStream;
@@ -15,6 +15,7 @@ pub(super) enum Stream {
     Plain(TcpStream),
     Secure(Box<TlsStream<TcpStream>>),
     Web(Box<WebSocket>),
+    Local(DuplexStream),
 }
 
 /// TLS holds back what the kernel does not take, so writes need a flush.
@@ -25,6 +26,12 @@ pub struct Socket {
 }
 
 impl Socket {
+    /// For a client in this process, which gets the other end.
+    pub fn pair() -> (Self, DuplexStream) {
+        let (ours, theirs) = tokio::io::duplex(256 << 10);
+        (Self { stream: Stream::Local(ours), _slot: None }, theirs)
+    }
+
     pub fn is_web(&self) -> bool {
         matches!(self.stream, Stream::Web(_))
     }
@@ -42,6 +49,7 @@ macro_rules! forward {
         match &mut $socket.get_mut().stream {
             Stream::Plain(stream) => Pin::new(stream).$method($($argument),+),
             Stream::Secure(stream) => Pin::new(stream).$method($($argument),+),
+            Stream::Local(stream) => Pin::new(stream).$method($($argument),+),
             Stream::Web(stream) => Pin::new(stream).$method($($argument),+),
         }
     };

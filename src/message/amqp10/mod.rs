@@ -5,6 +5,7 @@
 
 mod fields;
 mod inbound;
+mod json;
 mod original;
 mod outbound;
 #[cfg(test)]
@@ -19,7 +20,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use super::{Properties, Property, Reader};
 pub use fields::{put_table, to_table};
 pub use inbound::{Sections, Stored};
-pub use original::subject;
+pub use json::body_to_json;
+pub use original::{creation_time, subject};
 pub use outbound::{Handling, encode};
 pub use value::{Value, code};
 

@@ -48,3 +48,9 @@ pub fn subject(properties: &[u8]) -> Option<&[u8]> {
     let [_, _, _, subject] = original.section(section::PROPERTIES).fields().ok()?;
     subject.octets().ok()?
 }
+
+/// In milliseconds, for a stored message that came by AMQP 1.0.
+pub fn creation_time(properties: &[u8]) -> Option<i64> {
+    let [.., created] = Original::of(properties)?.section(section::PROPERTIES).fields::<10>().ok()?;
+    created.timestamp()
+}

@@ -1,0 +1,174 @@
+//! Consumes one queue.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures_util::future::try_join_all;
+use futures_util::{FutureExt, StreamExt};
+use lapin::message::Delivery;
+use lapin::options::{BasicAckOptions, BasicRejectOptions};
+use lapin::protocol::basic::gen_properties;
+
+use super::connection::{Connection, explain, fields, short};
+use super::pipe::Valve;
+use crate::message::{ChunkBuilder, Message, Properties};
+use crate::relay::{Arrival, Numbers, SETTLE_PATIENCE, Settlement, Source, Subscription, in_time, too_large};
+
+const CHUNK_BYTES: usize = 256 << 10;
+/// Lapin's thread wakes a waiting consumer for each message, which costs more than reading it. So one whose prefetch
+/// lets a batch gather looks again after this long, before it waits.
+const LINGER: Duration = Duration::from_millis(1);
+
+pub struct Consumer {
+    connection: Connection,
+    deliveries: lapin::Consumer,
+    arrivals: VecDeque<Arrival>,
+    delivered: u64,
+    /// A buffer to encode them in.
+    properties: Vec<u8>,
+    max_message_bytes: usize,
+    lingers: bool,
+    is_cancelled: bool,
+    /// How many were ready when it began.
+    pub backlog: u32,
+}
+
+/// While nothing has arrived the valve is open, since the next message may be of any size.
+struct Waiting<'a>(&'a Valve);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.limit(0);
+    }
+}
+
+impl Consumer {
+    pub async fn open(mut connection: Connection, subscription: &Subscription) -> Result<Self> {
+        let Subscription { exchange, keys, queue, presence, arguments, tag, prefetch, .. } = subscription;
+        if let Some(exchange) = exchange {
+            connection.declare_exchange(exchange).await?;
+        }
+        let queue = connection.declare_queue(queue, presence).await?;
+        let (channel, name) = (&connection.channel, || queue.name().clone());
+        if let Some(exchange) = exchange {
+            for key in keys {
+                let (exchange, key) = (short(&exchange.name)?, short(key)?);
+                connection
+                    .call(channel.queue_bind(name(), exchange, key, Default::default(), Default::default()))
+                    .await?;
+            }
+        }
+        connection.call(channel.basic_qos(*prefetch, Default::default())).await?;
+        connection.valve.0.limit(0);
+        let consume = channel.basic_consume(name(), short(tag)?, Default::default(), fields(arguments)?);
+        Ok(Self {
+            deliveries: connection.call(consume).await?,
+            connection,
+            arrivals: VecDeque::new(),
+            delivered: 0,
+            properties: Vec::new(),
+            max_message_bytes: subscription.max_message_bytes,
+            lingers: *prefetch >= 1000,
+            is_cancelled: false,
+            backlog: queue.message_count(),
+        })
+    }
+
+    /// Returns what has to be told in place of a message.
+    fn store(
+        &mut self,
+        delivery: Option<lapin::Result<Delivery>>,
+        chunk: &mut ChunkBuilder,
+    ) -> Result<Option<Arrival>> {
+        let Delivery { delivery_tag, exchange, routing_key, properties, data, .. } = match delivery {
+            Some(delivery) => delivery.map_err(explain)?,
+            None if self.is_cancelled => return Ok(Some(Arrival::End)),
+            None => bail!("the broker cancelled the consumer"),
+        };
+        // A settlement names a message by its number.
+        self.delivered += 1;
+        ensure!(delivery_tag == self.delivered, "the broker's delivery tags do not count up from 1");
+        if data.len() > self.max_message_bytes {
+            return Ok(Some(too_large(data.len(), self.max_message_bytes)));
+        }
+        self.properties.clear();
+        let encoded = gen_properties(&properties)(std::mem::take(&mut self.properties).into());
+        self.properties = encoded.map_err(|why| anyhow!("cannot encode properties: {why}"))?.into_inner().0;
+        if let Err(why) = Properties::parse(&self.properties) {
+            return Ok(Some(Arrival::Unfit(format!("its properties are malformed: {why}"))));
+        }
+        let (exchange, routing_key) = (exchange.as_str().as_bytes(), routing_key.as_str().as_bytes());
+        chunk.push(&Message { exchange, routing_key, properties: &self.properties, body: &data });
+        Ok(None)
+    }
+
+    /// Waits for one delivery, and takes those that have come behind it.
+    async fn read(&mut self) -> Result<()> {
+        let mut next = self.deliveries.next().now_or_never();
+        if next.is_none() && self.lingers {
+            tokio::time::sleep(LINGER).await;
+            next = self.deliveries.next().now_or_never();
+        }
+        if next.is_none() {
+            let waiting = Waiting(&self.connection.valve.0);
+            waiting.0.open();
+            next = Some(self.deliveries.next().await);
+        }
+        let (mut chunk, mut other) = (ChunkBuilder::default(), None);
+        while let Some(delivery) = next {
+            other = self.store(delivery, &mut chunk)?;
+            let wants_more = other.is_none() && chunk.size() < CHUNK_BYTES;
+            next = wants_more.then(|| self.deliveries.next().now_or_never()).flatten();
+        }
+        self.connection.valve.0.limit(chunk.size());
+        self.arrivals.extend((chunk.count() > 0).then(|| Arrival::Messages(chunk.finish())).into_iter().chain(other));
+        Ok(())
+    }
+}
+
+impl Source for Consumer {
+    async fn receive(&mut self) -> Result<Arrival> {
+        loop {
+            match self.arrivals.pop_front() {
+                Some(arrival) => return Ok(arrival),
+                None => self.read().await?,
+            }
+        }
+    }
+
+    async fn settle(&mut self, numbers: Numbers, settlement: Settlement) -> Result<()> {
+        let (channel, multiple) = (&self.connection.channel, settlement == Settlement::Accept { is_oldest: true });
+        let settle = |tag| async move {
+            match settlement {
+                Settlement::Accept { .. } => channel.basic_ack(tag, BasicAckOptions { multiple }).await,
+                Settlement::Reject => channel.basic_reject(tag, BasicRejectOptions { requeue: false }).await,
+            }
+        };
+        let tags = if multiple { numbers.end } else { numbers.start + 1 }..=numbers.end;
+        // Whether the cause lasts shows when the source is opened again.
+        let settled = self.connection.call(try_join_all(tags.map(settle))).await;
+        settled.map(drop).map_err(|error| anyhow!("cannot acknowledge: {error}"))
+    }
+
+    fn cancel(&mut self) {
+        let (channel, tag) = (self.connection.channel.clone(), self.deliveries.tag());
+        tokio::spawn(async move { channel.basic_cancel(tag, Default::default()).await });
+        self.is_cancelled = true;
+    }
+
+    async fn close(mut self) -> Result<()> {
+        // The answer comes behind whatever is still being delivered.
+        self.connection.valve.0.open();
+        let discard = async {
+            while self.deliveries.next().await.is_some_and(|delivery| delivery.is_ok()) {}
+            std::future::pending().await
+        };
+        let closed = tokio::select! {
+            closed = in_time(SETTLE_PATIENCE, self.connection.channel.close(200, "done".into())) => closed,
+            never = discard => never,
+        };
+        self.connection.close().await;
+        closed?.map_err(explain).context("cannot close the channel")
+    }
+}
