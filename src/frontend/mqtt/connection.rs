@@ -127,7 +127,6 @@ impl Protocol for Connection {
         if self.closing.is_some() || self.waiting.is_some() || self.line.holds_any() {
             return;
         }
-        self.settle_released();
         self.close_feeds();
         self.line.client.session(OWN).close();
         if self.inbound.confirms {

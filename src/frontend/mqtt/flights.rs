@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use rangemap::RangeSet;
 
 use super::codec::{Ack, Fault, code};
-use super::connection::{Connection, OWN};
+use super::connection::Connection;
 use crate::broker::Exchanges;
 use crate::ids::SessionId;
 use crate::queue::{MessageId, Outcome};
@@ -64,15 +64,9 @@ impl Flights {
     }
 
     /// Call once the sessions have closed, which makes every message's id durable.
-    ///
-    /// Only a message of the own queue comes again under its packet id. The id of any other is released even without
-    /// a PUBREC, since a client that kept it would take a later message for a repeat, and drop it.
     pub fn unfinished(&mut self) -> Exchanges {
         let mut released = Vec::new();
-        let is_over = |flight: &Flight| {
-            flight.awaited == Ack::Pubcomp || flight.awaited == Ack::Pubrec && flight.message.is_none()
-        };
-        for (id, flight) in self.by_id.iter().filter(|(_, flight)| is_over(flight)) {
+        for (id, flight) in self.by_id.iter().filter(|(_, flight)| flight.awaited == Ack::Pubcomp) {
             self.delivered.extend(flight.message.map(|(message, _)| message..message + 1));
             released.push(*id);
         }
@@ -81,12 +75,8 @@ impl Flights {
     }
 
     pub fn free_id(&mut self) -> u16 {
-        if self.last_id == 0 {
-            // A client may remember ids from a connection whose node has died.
-            self.last_id = rand::random_range(OWN_IDS..=u16::MAX);
-        }
         loop {
-            self.last_id = self.last_id.checked_add(1).unwrap_or(OWN_IDS + 1);
+            self.last_id = self.last_id.max(OWN_IDS).checked_add(1).unwrap_or(OWN_IDS + 1);
             if !self.by_id.contains_key(&self.last_id) {
                 return self.last_id;
             }
@@ -135,14 +125,6 @@ impl Connection {
         for &id in released {
             self.outbound.flights.by_id.insert(id, Flight { awaited: Ack::Pubcomp, settles: None, message: None });
             self.dialect.put_ack(self.line.out.tail(), Ack::Pubrel, id, code::SUCCESS);
-        }
-    }
-
-    /// A shared message that this client has received must not go to another.
-    pub fn settle_released(&mut self) {
-        let released = self.outbound.flights.by_id.values().filter(|flight| flight.awaited == Ack::Pubcomp);
-        for (session, tag) in released.filter_map(|flight| flight.settles).filter(|(session, _)| *session != OWN) {
-            _ = self.line.client.session(session).settle(tag, false, Outcome::Ack);
         }
     }
 }

@@ -90,7 +90,9 @@ impl Connection {
         if identifier == Some(0) || topics.iter().any(|(filter, options)| filter.is_shared() && options.no_local) {
             return Err(Fault::protocol("a subscription has the identifier 0, or is shared and has No Local"));
         }
-        let codes = topics.iter().map(|(_, options)| options.max_qos as u8).collect();
+        // A message that others may take cannot come again under its packet id, so it is never exactly once.
+        let granted = |filter: &str, asked: u8| if let Source::Own = Source::of(filter) { asked } else { asked.min(1) };
+        let codes = topics.iter().map(|(filter, options)| granted(filter, options.max_qos as u8)).collect();
         let mut request = Request { answer: Some((SUBACK, pid.value())), codes, ..Request::default() };
         let wishes = Wishes::read(&properties.user_properties);
         // Of two for one filter, the later counts.
@@ -100,7 +102,7 @@ impl Connection {
             let options = topics[place].1;
             let new = Subscription {
                 filter: filter.into(),
-                qos: options.max_qos as u8,
+                qos: granted(filter, options.max_qos as u8),
                 no_local: options.no_local,
                 retain_as_published: options.retain_as_published,
                 identifier,

@@ -52,16 +52,14 @@ fn qos_2_exchanges_go_on_where_a_connection_left_them() {
 }
 
 #[test]
-fn a_packet_id_whose_shared_message_goes_to_another_member_is_released() {
+fn messages_that_other_members_may_take_are_granted_qos_1_at_most() {
     let node = Node::start();
-    let mut first = node.subscriber(lasting(V5, "first", 100), "$share/g/t", 2);
-    node.device(hello(V5, "p")).publish(publication("t", "x", 2));
-    let id = first.peek().qos_pid.pid().unwrap();
-    drop(first);
-    assert_eq!(node.subscriber(hello(V5, "second"), "$share/g/t", 2).take(1), ["x"]);
     let mut first = node.device(lasting(V5, "first", 100));
-    first.send(Packet::Pingreq);
-    assert!(matches!(first.reply(), Some(Packet::Pubrel(release)) if release.pid == id));
+    assert_eq!(["$share/g/t", "$queue/jobs", "own"].map(|filter| first.subscribe(filter, options(2))), [1, 1, 2]);
+    node.device(hello(V5, "p")).publish(publication("t", "x", 2));
+    assert_eq!(first.peek().qos_pid.qos(), at_qos(1));
+    drop(first);
+    assert_eq!(node.subscriber(hello(V5, "second"), "$share/g/t", 1).take(1), ["x"]);
 }
 
 #[test]
