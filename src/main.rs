@@ -2,7 +2,22 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
+    if !cfg!(debug_assertions) {
+        abort_on_panic();
+    }
     leveret::cli::main()
+}
+
+/// A panic is a broken invariant: ending the process lets it restart from what is on disk. The exception is the thread
+/// of a connection to another broker, where lapin panics on some bad answers, and only that connection is lost.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        if std::thread::current().name() != Some("lapin-io-loop") {
+            std::process::abort();
+        }
+    }));
 }
 
 /// Stands in for `rocksdb::crc32c::Extend`. A shared RocksDB is built for any processor, and so checksums in
