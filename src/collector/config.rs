@@ -32,6 +32,8 @@ const NUMERIC_ARGUMENTS: [&str; 11] = [
     "x-stream-max-segment-size-bytes",
     "x-stream-offset",
 ];
+/// No broker that is known takes a larger message.
+const MAX_ARRIVAL_BYTES: usize = 512 << 20;
 const GIB: u64 = 1 << 30;
 
 pub struct Device {
@@ -111,7 +113,7 @@ fn device(mut fields: Fields, root: &Path) -> Result<Device> {
         peer,
         subscription,
         workers: workers.min(threads),
-        terms: Terms { buffer_bytes, back_off, persists: false, rejects: true, idle: None },
+        terms: Terms { buffer_bytes, back_off, persists: false, rejects: true },
         encoding,
         max_decompression_bytes,
         outlet,
@@ -170,7 +172,13 @@ fn subscription(properties: &mut Fields, protocol: Protocol, buffer_bytes: usize
     let (mut exchange, mut queue) = (properties.fields("exchange")?, properties.fields("queue")?);
     let (name, selector) = (queue.required("name")?, properties.filled("selector"));
     let prefetch = clamped(properties.get("prefetch_count"), 10_000, 10_000, u16::MAX.into())? as u16;
-    let common = Subscription { prefetch, buffer_bytes, max_message_bytes: buffer_bytes, ..Subscription::default() };
+    let common = Subscription {
+        prefetch,
+        buffer_bytes,
+        max_message_bytes: buffer_bytes,
+        max_arrival_bytes: buffer_bytes.max(MAX_ARRIVAL_BYTES),
+        ..Subscription::default()
+    };
     if protocol == Protocol::Amqp10 {
         if let Some((_, item)) = exchange.rest().chain(queue.rest()).find(|(_, item)| !item.is_blank()) {
             bail!(item.error("AMQP 1.0 declares and binds nothing, and takes only queue.name"));

@@ -9,7 +9,7 @@ pub fn name_of(kind: Kind) -> &'static str {
         Kind::Connection => "Connection error",
         Kind::Certificate => "Certificate error",
         Kind::Authentication => "Authentication error",
-        Kind::Configuration => "Configuration error",
+        Kind::Configuration | Kind::Unmovable => "Configuration error",
         Kind::Initialization => "Initialization error",
     }
 }

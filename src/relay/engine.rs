@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -32,13 +32,11 @@ pub struct Terms {
     pub persists: bool,
     /// A message that can never be written is rejected. Otherwise it ends the run, and stays in the source.
     pub rejects: bool,
-    /// The run ends when nothing has come for this long.
-    pub idle: Option<Duration>,
 }
 
 impl Terms {
     fn retries(&self, fault: &Fault) -> bool {
-        !self.back_off.first.is_zero() && (self.persists || !fault.is_permanent)
+        !self.back_off.first.is_zero() && fault.kind != Kind::Unmovable && (self.persists || !fault.is_permanent)
     }
 }
 
@@ -98,18 +96,18 @@ impl<R: Route> Run<'_, R> {
 
     async fn reject(&mut self, number: u64, why: &str) -> Result<()> {
         if !self.terms.rejects {
-            return Err(Kind::Configuration.fault(format!("a message cannot be moved: {why}")).into());
+            return Err(unmovable(why));
         }
         self.route.report(Report::Rejected(why));
         self.ledger.settle(number..number + 1);
-        self.source.settle(number..number + 1, Settlement::Reject).await
+        self.source.settle(number..number + 1, Settlement::Reject).await.map_err(of_source)
     }
 
     async fn take_answers(&mut self, Answers { confirmed, is_refusing }: Answers) -> Result<()> {
         let count: u64 = confirmed.iter().map(|numbers| numbers.end - numbers.start).sum();
         for numbers in confirmed {
             let settlement = self.ledger.settle(numbers.clone());
-            self.source.settle(numbers, settlement).await?;
+            self.source.settle(numbers, settlement).await.map_err(of_source)?;
         }
         if count > 0 {
             self.window = self.window.saturating_add(count);
@@ -149,8 +147,8 @@ impl<R: Route> Run<'_, R> {
     async fn relay(&mut self, stop: &mut watch::Receiver<bool>) -> Result<()> {
         let limit = self.route.remaining();
         // The deadline is for the next delivery, or at a stop for the last one.
-        let idle = self.terms.idle;
-        let idle_deadline = move || idle.map(|idle| Instant::now() + idle);
+        let (route, mut ending) = (self.route, Ok(()));
+        let idle_deadline = move || route.idle().map(|idle| Instant::now() + idle);
         let (mut deadline, mut is_stopping, mut has_ended) = (idle_deadline(), false, false);
         loop {
             let unfit = self.feed();
@@ -161,7 +159,7 @@ impl<R: Route> Run<'_, R> {
             let is_empty = self.ledger.pending() == 0;
             // What a target that is away cannot take stays with the source.
             if has_ended && is_empty || is_stopping && matches!(self.outlet, Outlet::Reopening(_)) {
-                return Ok(());
+                return ending;
             }
             let room = !has_ended && self.ledger.bytes() < self.terms.buffer_bytes;
             let is_timed = !has_ended && deadline.is_some() && (is_empty || is_stopping);
@@ -181,9 +179,10 @@ impl<R: Route> Run<'_, R> {
                     Err(error) => self.reopen(Fault::of(&error.context("the target")))?,
                 },
                 arrival = self.source.receive(), if room => {
-                    // Whether the cause lasts shows when the source is opened again.
-                    match arrival.map_err(|error| Kind::Connection.fault(format!("the source: {error:#}")))? {
+                    match arrival.map_err(of_source)? {
                         Arrival::Messages(chunk) => self.ledger.add(chunk, limit - self.ledger.received()),
+                        // Those before it are moved first.
+                        Arrival::Unfit(why) if !self.terms.rejects => (has_ended, ending) = (true, Err(unmovable(&why))),
                         Arrival::Unfit(why) => {
                             let number = self.ledger.skip().start;
                             self.reject(number, &why).await?;
@@ -200,6 +199,16 @@ impl<R: Route> Run<'_, R> {
             }
         }
     }
+}
+
+fn unmovable(why: &str) -> Error {
+    Kind::Unmovable.fault(format!("a message cannot be moved: {why}")).into()
+}
+
+/// Whether the cause lasts shows when the source is opened again.
+fn of_source(error: Error) -> Error {
+    let Fault { kind, text, .. } = Fault::of(&error.context("the source"));
+    if kind == Kind::Unmovable { kind } else { Kind::Connection }.fault(text).into()
 }
 
 async fn close<T: Target>(outlet: Outlet<'_, T>) {

@@ -11,6 +11,9 @@ pub enum Kind {
     Authentication,
     Configuration,
     Initialization,
+    /// A message that can be neither moved nor rejected. It is never tried again, because each attempt would count
+    /// towards the delivery limit of all that were prefetched with it.
+    Unmovable,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

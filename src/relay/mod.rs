@@ -105,9 +105,14 @@ pub trait Route: Sync {
     fn remaining(&self) -> u64 {
         u64::MAX
     }
+
+    /// The run ends when nothing more has come for this long.
+    fn idle(&self) -> Option<Duration> {
+        None
+    }
 }
 
-/// What is consumed. AMQP 1.0 has only the queue, which is an address there, and the last four.
+/// What is consumed. AMQP 1.0 has only the queue, which is an address there, the selector and the limits.
 #[derive(Clone, Default)]
 pub struct Subscription {
     pub exchange: Option<amqp091::Exchange>,
@@ -120,6 +125,8 @@ pub struct Subscription {
     pub prefetch: u16,
     pub buffer_bytes: usize,
     pub max_message_bytes: usize,
+    /// A larger message is not even received, but ends the connection.
+    pub max_arrival_bytes: usize,
 }
 
 /// How long settlements may take to land at a stop, and then how long a broker may take to say goodbye.

@@ -87,7 +87,10 @@ impl Keys {
     }
 
     fn presence(&mut self, end: &str) -> Result<(bool, Table)> {
-        Ok((self.flag(&[&format!("{end}-predeclared")])?, self.table(&format!("{end}-queue-args"))?))
+        let is_predeclared = self.flag(&[&format!("{end}-predeclared")])?;
+        let arguments = self.table(&format!("{end}-queue-args"))?;
+        ensure!(!is_predeclared || arguments == Table::default(), "{end}-queue-args goes without {end}-predeclared");
+        Ok((is_predeclared, arguments))
     }
 
     fn subscription(&mut self) -> Result<Subscription> {
@@ -178,6 +181,8 @@ impl Definition {
         may_enter: impl Fn(&str) -> bool,
     ) -> Result<()> {
         for uri in self.uris.iter().flatten() {
+            let acts_as_definer = uri.address.is_none() && uri.user.is_none() && uri.password.is_none();
+            ensure!(name.is_some() || !acts_as_definer, "a token expires, so the URI must name a user");
             if let Some(privilege) = uri.privilege(name).filter(|_| !is_administrator) {
                 bail!("only an administrator's shovel may {privilege}");
             }

@@ -59,7 +59,7 @@ pub async fn run(broker: &Arc<Broker>, def: &ShovelDef, stop: watch::Receiver<bo
             update(broker, def, |report| report.remaining = Some(count));
         }
         let back_off = BackOff { first: definition.reconnect_delay, longest: definition.reconnect_delay };
-        let terms = Terms { buffer_bytes: BUFFER_BYTES, back_off, persists: true, rejects: false, idle: None };
+        let terms = Terms { buffer_bytes: BUFFER_BYTES, back_off, persists: true, rejects: false };
         relay::keep_running(&Shovel { broker, def, definition }, &terms, stop).await
     };
     outcome.await.inspect_err(|fault| set_state(broker, def, ShovelState::Terminated, Some(fault))).is_ok()
@@ -119,7 +119,11 @@ impl Route for Shovel<'_> {
 
     async fn source(&self) -> Result<Consumer> {
         let max_message_bytes = self.broker.settings.max_message_size.0 as usize;
-        let subscription = Subscription { max_message_bytes, ..self.definition.subscription.clone() };
+        let subscription = Subscription {
+            max_message_bytes,
+            max_arrival_bytes: max_message_bytes,
+            ..self.definition.subscription.clone()
+        };
         let consumer = Consumer::open(self.connect(&self.definition.uris[0]).await?, &subscription).await?;
         if self.definition.delete_after == DeleteAfter::QueueLength {
             // After a reconnect, what has come since does not count.

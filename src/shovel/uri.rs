@@ -57,6 +57,7 @@ impl Uri {
             ..Self::default()
         };
         ensure!(uri.vhost.len() <= 255, "a vhost's name has at most 255 bytes");
+        ensure!(!is_local || !is_secure && url.query().is_none(), "a URI without a host takes neither TLS nor options");
         url.query_pairs().try_for_each(|(name, value)| uri.set(&name, &value))?;
         ensure!(uri.certificate.is_some() == uri.key.is_some(), "certfile and keyfile go together");
         Ok(uri)
@@ -69,7 +70,7 @@ impl Uri {
             ("connection_timeout", _) => self.timeout_millis = Some(value.parse().ok().with_context(number)?),
             ("auth_mechanism", known @ ("plain" | "amqplain" | "external")) => self.mechanism = Some(known.into()),
             _ if !self.is_secure => bail!("amqp:// takes heartbeat, connection_timeout and auth_mechanism"),
-            ("verify", "verify_peer" | "verify_none") => self.skips_verification = value.ends_with("none"),
+            ("verify", mode @ ("verify_peer" | "verify_none")) => self.skips_verification = mode == "verify_none",
             ("server_name_indication", name) if name != "disable" => self.server_name = Some(name.into()),
             ("cacertfile", _) => self.ca = Some(value.into()),
             ("certfile", _) => self.certificate = Some(value.into()),

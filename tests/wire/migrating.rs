@@ -114,6 +114,8 @@ fn an_interrupted_run_goes_on_in_order_and_following_takes_new_queues() {
     wire.call(declare("later").durable());
     wire.store("later", &["new"]);
     settles_at(1, || depth("later"));
+    wire.call(bind("later", "amq.direct", "key"));
+    settles_at(2, || to.api("queues/%2f/later/bindings").as_array().unwrap().len());
     interrupt(second);
     assert_eq!(must(migrate(&from, &to, &["--follow", "0"]))["left"], 0);
     assert!(to.wire().sweep("q", bodies.len()) == bodies);

@@ -75,10 +75,14 @@ fn a_missing_or_full_destination_leaves_messages_in_the_source() {
     wire.call(purge("out"));
     settles_at(json!(2), || node.api("queues/%2f/in")["messages"].clone());
 
+    wire.call(purge("out"));
+    settles_at(json!(0), || node.api("queues/%2f/in")["messages"].clone());
+
     wire.call(delete("out"));
+    wire.store("in", &["late"]);
     wait_until("it is missed", || node.api("shovels")[0]["reason"].to_string().contains("NOT_FOUND"));
     wire.call(declare("out").durable());
-    assert_eq!(wire.drain("out", 2), ["8", "9"]);
+    assert_eq!(wire.drain("out", 1), ["late"]);
     await_state(&node, "running");
 }
 
@@ -170,4 +174,27 @@ fn a_shovel_runs_on_one_node_and_moves_when_that_dies() {
         missing.remove(&wire.delivery().text());
     }
     assert_ne!(await_state(&other, "running")["node"], holder);
+}
+
+#[test]
+fn a_message_that_cannot_be_moved_ends_the_shovel_and_stays() {
+    let (node, remote) = (Node::new().setting("MAX_MESSAGE_SIZE", "1KiB").started(), Node::start());
+    let unreadable = property(leveret::message::Property::CorrelationId, b"\xff");
+    let cases = [
+        ("a", PERSISTENT, 2 * KIB, "the limit is"),
+        ("b", PERSISTENT, 9 * MIB, "sent more"),
+        ("c", &unreadable, 1, "UTF-8"),
+    ];
+    for (queue, properties, size, why) in cases {
+        let mut wire = remote.wire();
+        wire.queue_with(queue, &[]).send_content(publish("", queue), properties, vec![0; size]).await_depth(queue, 1);
+        define(&node, json!({ "src-uri": remote.amqp_url(), "src-queue": queue }));
+        wait_until(why, || node.api("shovels")[0]["reason"].to_string().contains(why));
+        // Several times the reconnect delay.
+        let runs = node.log().matches("a shovel runs").count();
+        assert!(
+            !holds_within(std::time::Duration::from_millis(600), || node.log().matches("a shovel runs").count() > runs)
+        );
+        settles_at((1, 0), || wire.counts(queue));
+    }
 }

@@ -53,6 +53,7 @@ impl Brokers {
                 source.at_port(port.unwrap_or(AMQP_PORTS[usize::from(source.is_secure)]))
             }
         };
+        ensure!(amqp.path.is_empty(), "every vhost is moved, so --from-amqp must name none");
         let id = from.get(&["global-parameters"])?;
         let id = items(&id).find(|parameter| parameter["name"] == "internal_cluster_id").map(|id| &id["value"]);
         let origin = text(id.unwrap_or(&overview["cluster_name"]));

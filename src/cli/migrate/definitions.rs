@@ -1,6 +1,6 @@
 //! RabbitMQ's definitions, on their way in.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -74,11 +74,19 @@ impl Definitions {
         (first, last)
     }
 
-    pub fn import_first(&self, brokers: &Brokers) -> Result<()> {
-        import(brokers, &self.split(brokers).0, "partial=true").map(drop)
+    /// Imports only what differs from `earlier`, so that changes in Leveret stay. Returns what was refused.
+    pub fn import_first(&self, brokers: &Brokers, earlier: Option<&Self>) -> Result<Vec<String>> {
+        let (mut first, mut count) = (self.split(brokers).0, 0);
+        for (section, entries) in first.as_object_mut().into_iter().flatten() {
+            let Some(entries) = entries.as_array_mut() else { continue };
+            let known: HashSet<&Value> = earlier.iter().flat_map(|earlier| items(&earlier.all[section])).collect();
+            entries.retain(|entry| !known.contains(entry));
+            count += entries.len();
+        }
+        if count == 0 { Ok(Vec::new()) } else { import(brokers, &first, "partial=true") }
     }
 
-    pub fn import_last(&self, brokers: &Brokers) -> Result<()> {
-        import(brokers, &self.split(brokers).1, "partial=true").map(drop)
+    pub fn import_last(&self, brokers: &Brokers) -> Result<Vec<String>> {
+        import(brokers, &self.split(brokers).1, "partial=true")
     }
 }

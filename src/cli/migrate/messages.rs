@@ -59,36 +59,37 @@ fn bookmark(brokers: &Brokers, key: &Key) -> Result<Bookmark> {
     }
 }
 
+/// Of a stream it is an estimate, since RabbitMQ's count lags, and includes entries that are not messages.
 pub fn left_in(brokers: &Brokers, key: &Key, queue: &Queue) -> Result<u64> {
     Ok(queue.messages.saturating_sub(if queue.is_stream { bookmark(brokers, key)?.copied } else { 0 }))
 }
 
-/// Moves what the queue holds now, and returns how many that were.
+/// Moves what the queue holds now. Returns how many that were, and whether it was read until nothing more came.
 pub async fn move_all(
     brokers: &Brokers,
-    key: &Key,
-    queue: &Queue,
+    (key, queue, expected): (&Key, &Queue, u64),
     progress: &ProgressBar,
     stop: &watch::Receiver<bool>,
-) -> Result<(Key, u64)> {
+) -> Result<(Key, u64, bool)> {
     let terms = Terms {
         buffer_bytes: BUFFER_BYTES,
         back_off: BackOff { first: Duration::from_secs(1), longest: Duration::from_secs(10) },
         persists: false,
         rejects: false,
-        // Other consumers may take some, and a stream has no end.
-        idle: Some(Duration::from_secs(2)),
     };
-    let route = Move { brokers, key, is_stream: queue.is_stream, progress, backlog: 0.into(), moved: 0.into() };
+    let route =
+        Move { brokers, key, is_stream: queue.is_stream, expected, progress, backlog: 0.into(), moved: 0.into() };
     let outcome = relay::keep_running(&route, &terms, stop.clone()).await;
     outcome.with_context(|| format!("cannot move queue {:?} in vhost {:?}", key.1, key.0))?;
-    Ok((key.clone(), route.moved.into_inner()))
+    let moved = route.moved.load(Relaxed);
+    Ok((key.clone(), moved, moved < route.remaining() && !*stop.borrow()))
 }
 
 struct Move<'a> {
     brokers: &'a Brokers,
     key: &'a Key,
     is_stream: bool,
+    expected: u64,
     progress: &'a ProgressBar,
     backlog: AtomicU64,
     moved: AtomicU64,
@@ -115,6 +116,7 @@ impl Route for Move<'_> {
             arguments: arguments.finish(),
             prefetch: 5000,
             max_message_bytes: MAX_MESSAGE_BYTES,
+            max_arrival_bytes: MAX_MESSAGE_BYTES,
             ..Subscription::default()
         };
         let consumer = Consumer::open(self.brokers.connect(&self.key.0).await?, &subscription).await?;
@@ -143,6 +145,11 @@ impl Route for Move<'_> {
             }
             Report::Connected | Report::Rejected(_) => {}
         }
+    }
+
+    /// Other consumers may take what was counted, and a stream has no end.
+    fn idle(&self) -> Option<Duration> {
+        Some(Duration::from_secs(if self.moved.load(Relaxed) < self.expected { 30 } else { 2 }))
     }
 
     fn remaining(&self) -> u64 {

@@ -5,7 +5,7 @@ mod definitions;
 mod messages;
 mod queues;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -20,7 +20,7 @@ use super::print;
 use super::table::{table_of, text};
 use brokers::Brokers;
 use definitions::Definitions;
-use queues::{Key, Survey};
+use queues::{Key, Queue, Survey};
 
 /// Queues that are moved at the same time.
 const ABREAST: usize = 4;
@@ -66,7 +66,8 @@ pub fn run(options: Options) -> Result<()> {
 }
 
 async fn migrate(options: &Options, brokers: &Brokers, stop: watch::Receiver<bool>) -> Result<()> {
-    let (definitions, survey) = (Definitions::fetch(brokers, options.keep_classic)?, Survey::take(brokers).await?);
+    // In this order, every queue that is counted has its definition.
+    let (survey, definitions) = (Survey::take(brokers).await?, Definitions::fetch(brokers, options.keep_classic)?);
     let problems = [definitions.refusals(brokers)?, survey.problems.clone()].concat();
     let notes = [&definitions.notes[..], &survey.notes].concat();
     let lines = |label, all: &[String]| Vec::from_iter(all.iter().map(|it| format!("{label}: {}", text(&json!(it)))));
@@ -90,71 +91,99 @@ async fn migrate(options: &Options, brokers: &Brokers, stop: watch::Receiver<boo
         problems.is_empty() || options.skip_unsupported,
         "nothing was changed, since not everything carries over (see --skip-unsupported)"
     );
-    definitions.import_first(brokers)?;
-    let mut moved = BTreeMap::new();
-    let outcome = move_messages(options, brokers, survey, &mut moved, &stop).await;
-    let left = report(options, brokers, &moved).await;
-    let left = outcome.and(left)?;
+    let refused = definitions.import_first(brokers, None)?;
+    let (moved, caught_up, problems) = Default::default();
+    let mut migration = Migration { options, brokers, definitions, survey, moved, caught_up, problems };
+    migration.tell(refused)?;
+    migration.move_messages(&stop).await?;
+    let left = report(&migration)?;
     if *stop.borrow() {
         bail!("interrupted: run the same command again to go on");
     }
     ensure!(left == 0, "{left} messages are still to be moved: run the same command again, or use --follow");
-    Definitions::fetch(brokers, options.keep_classic)?.import_last(brokers)
+    let refused = migration.definitions.import_last(brokers)?;
+    migration.tell(refused)
 }
 
-async fn move_messages(
-    options: &Options,
-    brokers: &Brokers,
-    mut survey: Survey,
-    moved: &mut BTreeMap<Key, u64>,
-    stop: &watch::Receiver<bool>,
-) -> Result<()> {
-    let (progress, mut last_message) = (progress_bar("moving", 0, MESSAGES)?, Instant::now());
-    for round in 1.. {
-        let (present, before) = (queues::depths(&brokers.to)?, progress.position());
-        let mut work = Vec::new();
-        for (key, queue) in survey.queues.iter().filter(|(key, _)| present.contains_key(key)) {
-            let left = messages::left_in(brokers, key, queue)?;
-            // RabbitMQ's count of a stream lags.
-            work.extend(
-                (left > 0 || queue.is_stream && (round == 1 || options.follow.is_some())).then_some((key, queue, left)),
-            );
+struct Migration<'a> {
+    options: &'a Options,
+    brokers: &'a Brokers,
+    /// These two are as they were after the last round.
+    definitions: Definitions,
+    survey: Survey,
+    moved: BTreeMap<Key, u64>,
+    /// Those that were read until nothing more came.
+    caught_up: BTreeSet<Key>,
+    problems: BTreeSet<String>,
+}
+
+impl Migration<'_> {
+    /// What has turned up since the start is waived only by the same option.
+    fn tell(&mut self, problems: Vec<String>) -> Result<()> {
+        for problem in problems.into_iter().filter(|problem| self.problems.insert(problem.clone())) {
+            ensure!(self.options.skip_unsupported, "does not carry over: {problem} (see --skip-unsupported)");
+            eprintln!("left behind: {}", text(&problem.into()));
         }
-        progress.set_length(before + work.iter().map(|(.., left)| left).sum::<u64>());
-        let moves = stream::iter(work).map(|(key, queue, _)| messages::move_all(brokers, key, queue, &progress, stop));
-        for (key, count) in moves.buffer_unordered(ABREAST).try_collect::<Vec<_>>().await? {
-            *moved.entry(key).or_default() += count;
-        }
-        let has_moved = progress.position() > before;
-        if has_moved {
-            last_message = Instant::now();
-        }
-        let is_over = match options.follow {
-            Some(quiet) => !has_moved && last_message.elapsed().as_secs() >= quiet.into(),
-            None => !has_moved || round == ROUNDS,
-        };
-        if is_over || *stop.borrow() {
-            break;
-        }
-        if !has_moved {
-            tokio::time::sleep(FOLLOW_PAUSE).await;
-        }
-        let earlier = std::mem::replace(&mut survey, Survey::take(brokers).await?);
-        if survey.queues.keys().any(|key| !earlier.queues.contains_key(key)) {
-            Definitions::fetch(brokers, options.keep_classic)?.import_first(brokers)?;
+        Ok(())
+    }
+
+    fn left_in(&self, key: &Key, queue: &Queue) -> Result<u64> {
+        match queue.is_stream && self.caught_up.contains(key) {
+            true => Ok(0),
+            false => messages::left_in(self.brokers, key, queue),
         }
     }
-    Ok(())
+
+    async fn move_messages(&mut self, stop: &watch::Receiver<bool>) -> Result<()> {
+        let Self { options, brokers, .. } = *self;
+        let (progress, mut last_message) = (progress_bar("moving", 0, MESSAGES)?, Instant::now());
+        for round in 1.. {
+            let (present, before) = (queues::depths(&brokers.to)?, progress.position());
+            let mut work = Vec::new();
+            for (key, queue) in self.survey.queues.iter().filter(|(key, _)| present.contains_key(key)) {
+                let left = self.left_in(key, queue)?;
+                let may_have_more = queue.is_stream && (!self.caught_up.contains(key) || options.follow.is_some());
+                work.extend((left > 0 || may_have_more).then_some((key, queue, left)));
+            }
+            progress.set_length(before + work.iter().map(|(.., left)| left).sum::<u64>());
+            let moves = stream::iter(work).map(|work| messages::move_all(brokers, work, &progress, stop));
+            let outcomes = moves.buffer_unordered(ABREAST).try_collect::<Vec<_>>().await?;
+            for (key, count, is_caught_up) in outcomes {
+                *self.moved.entry(key.clone()).or_default() += count;
+                _ = if is_caught_up { self.caught_up.insert(key) } else { self.caught_up.remove(&key) };
+            }
+            let has_moved = progress.position() > before;
+            if has_moved {
+                last_message = Instant::now();
+            } else if options.follow.is_some() {
+                tokio::time::sleep(FOLLOW_PAUSE).await;
+            }
+            self.survey = Survey::take(brokers).await?;
+            let earlier = std::mem::replace(&mut self.definitions, Definitions::fetch(brokers, options.keep_classic)?);
+            let refused = self.definitions.import_first(brokers, Some(&earlier))?;
+            self.tell([refused, self.survey.problems.clone()].concat())?;
+            let is_over = match options.follow {
+                Some(quiet) => !has_moved && last_message.elapsed().as_secs() >= quiet.into(),
+                None => !has_moved || round == ROUNDS,
+            };
+            if is_over || *stop.borrow() {
+                break;
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Prints the counts on both sides, and returns how many messages are still to be moved.
-async fn report(options: &Options, brokers: &Brokers, moved: &BTreeMap<Key, u64>) -> Result<u64> {
-    let (survey, present) = (Survey::take(brokers).await?, queues::depths(&brokers.to)?);
-    let (mut rows, mut left) = (Vec::new(), 0);
+fn report(migration: &Migration<'_>) -> Result<u64> {
+    let Migration { options, brokers, survey, moved, caught_up, .. } = migration;
+    let (present, mut rows, mut left) = (queues::depths(&brokers.to)?, Vec::new(), 0);
     for (key, queue) in &survey.queues {
-        if present.contains_key(key) {
-            left += messages::left_in(brokers, key, queue)?;
-        }
+        left += match present.contains_key(key) {
+            true => migration.left_in(key, queue)?.max((queue.is_stream && !caught_up.contains(key)).into()),
+            false if options.skip_unsupported => 0,
+            false => queue.messages,
+        };
         rows.push(json!({
             "vhost": key.0, "queue": key.1, "moved": moved.get(key).unwrap_or(&0),
             "rabbitmq": queue.messages, "leveret": present.get(key),

@@ -30,7 +30,7 @@ async fn export(caller: Admin, only: Option<Path<Name>>) -> Result<Response> {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 struct Manner {
     partial: bool,
     dry_run: bool,

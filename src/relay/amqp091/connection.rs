@@ -78,11 +78,14 @@ pub(super) fn explain(error: lapin::Error) -> Error {
             };
             (kind, format!("the broker answered {code} {text}"))
         }
+        ErrorKind::IOError(cause) if cause.kind() == io::ErrorKind::FileTooLarge => {
+            (Kind::Unmovable, cause.to_string())
+        }
         ErrorKind::IOError(cause) => (Kind::of_io(cause), format!("the connection was lost: {cause}")),
         ErrorKind::InvalidProtocolVersion(_) => (Kind::Configuration, "the broker does not speak AMQP 0-9-1".into()),
         ErrorKind::AuthProviderError(why) => (Kind::Authentication, why.clone()),
         // Its text would quote the input.
-        ErrorKind::ParsingError(_) => (Kind::Connection, "the broker sent a frame that cannot be read".into()),
+        ErrorKind::ParsingError(_) => (Kind::Unmovable, "a frame cannot be read: a property may not be UTF-8".into()),
         _ => (Kind::Connection, error.to_string()),
     };
     kind.fault(text).into()
@@ -141,6 +144,9 @@ impl Connection {
         };
         let (channel, inner) = in_time(peer.patience, open).await?.map_err(|error: lapin::Error| {
             let (is_hang_up, error) = (error.is_io_error(), explain(error));
+            if Fault::of(&error).kind == Kind::Unmovable {
+                return anyhow!("the peer does not speak AMQP 0-9-1");
+            }
             // Lapin tries a mechanism that is not offered, and then RabbitMQ just hangs up.
             if is_hang_up && matches!(peer.login, Login::External) && !Fault::of(&error).is_permanent {
                 return Fault::suspected("the broker hung up at the login, and may not offer EXTERNAL").into();

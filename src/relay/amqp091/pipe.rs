@@ -11,21 +11,27 @@ use async_rs::traits::Reactor;
 use futures_util::Stream;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead as _, AsyncWrite as _, ReadBuf};
+use tokio::sync::watch;
 use tokio::time::{Interval, MissedTickBehavior};
 
 use crate::relay::Socket;
 
 const READ_AHEAD_BYTES: usize = 2 << 20;
+/// For answers, heartbeats and framing.
+const SLACK_BYTES: usize = 8 << 20;
 /// A closed valve lets a byte through this often, or lapin would take the broker for dead.
 const DRIP: Duration = Duration::from_millis(200);
 
 /// It is open until [`Valve::limit`].
 #[derive(Default)]
-pub struct Valve(Mutex<State>);
+pub struct Valve(Mutex<State>, watch::Sender<bool>);
 
 #[derive(Default)]
 struct State {
     allowance: Option<usize>,
+    /// Both count from the last [`Valve::expect`].
+    expected: usize,
+    arrived: usize,
     is_cut: bool,
     reader: Option<Waker>,
 }
@@ -38,6 +44,17 @@ impl Valve {
         if was_shut || state.is_cut {
             state.reader.take().into_iter().for_each(Waker::wake);
         }
+    }
+
+    /// The connection fails if much more than this arrives before the next call.
+    pub fn expect(&self, bytes: usize) {
+        self.change(|state| (state.expected, state.arrived) = (bytes, 0));
+    }
+
+    /// Lapin tells nobody if its thread panics. Any other end has had time to be told, with its cause.
+    pub async fn abandoned(&self) {
+        _ = self.1.subscribe().wait_for(|is_gone| *is_gone).await;
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 
     pub fn open(&self) {
@@ -78,6 +95,12 @@ impl Pipe {
     }
 }
 
+impl Drop for Pipe {
+    fn drop(&mut self) {
+        self.valve.1.send_replace(true);
+    }
+}
+
 impl futures_io::AsyncRead for Pipe {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &mut [u8]) -> Poll<io::Result<usize>> {
         let (is_shut, mut length) = {
@@ -92,6 +115,11 @@ impl futures_io::AsyncRead for Pipe {
         let mut buffer = ReadBuf::new(&mut bytes[..length]);
         ready!(self.socket()?.poll_read(context, &mut buffer))?;
         let mut state = self.valve.0.lock();
+        state.arrived += buffer.filled().len();
+        if state.arrived > state.expected + SLACK_BYTES {
+            let why = format!("the broker sent more than the {} bytes that can be taken at once", state.expected);
+            return Poll::Ready(Err(io::Error::new(io::ErrorKind::FileTooLarge, why)));
+        }
         state.allowance = state.allowance.map(|left| left.saturating_sub(buffer.filled().len()));
         Poll::Ready(Ok(buffer.filled().len()))
     }

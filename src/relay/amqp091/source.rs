@@ -10,7 +10,7 @@ use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicRejectOptions};
 use lapin::protocol::basic::gen_properties;
 
-use super::connection::{Connection, explain, fields, short};
+use super::connection::{Connection, explain, fields, lost, short};
 use super::pipe::Valve;
 use crate::message::{ChunkBuilder, Message, Properties};
 use crate::relay::{Arrival, Numbers, SETTLE_PATIENCE, Settlement, Source, Subscription, in_time, too_large};
@@ -28,6 +28,7 @@ pub struct Consumer {
     /// A buffer to encode them in.
     properties: Vec<u8>,
     max_message_bytes: usize,
+    max_arrival_bytes: usize,
     lingers: bool,
     is_cancelled: bool,
     /// How many were ready when it began.
@@ -61,6 +62,7 @@ impl Consumer {
         }
         connection.call(channel.basic_qos(*prefetch, Default::default())).await?;
         connection.valve.0.limit(0);
+        connection.valve.0.expect(subscription.max_arrival_bytes);
         let consume = channel.basic_consume(name(), short(tag)?, Default::default(), fields(arguments)?);
         Ok(Self {
             deliveries: connection.call(consume).await?,
@@ -69,6 +71,7 @@ impl Consumer {
             delivered: 0,
             properties: Vec::new(),
             max_message_bytes: subscription.max_message_bytes,
+            max_arrival_bytes: subscription.max_arrival_bytes,
             lingers: *prefetch >= 1000,
             is_cancelled: false,
             backlog: queue.message_count(),
@@ -113,7 +116,10 @@ impl Consumer {
         if next.is_none() {
             let waiting = Waiting(&self.connection.valve.0);
             waiting.0.open();
-            next = Some(self.deliveries.next().await);
+            next = Some(tokio::select! {
+                delivery = self.deliveries.next() => delivery,
+                () = waiting.0.abandoned() => return Err(lost()),
+            });
         }
         let (mut chunk, mut other) = (ChunkBuilder::default(), None);
         while let Some(delivery) = next {
@@ -122,6 +128,7 @@ impl Consumer {
             next = wants_more.then(|| self.deliveries.next().now_or_never()).flatten();
         }
         self.connection.valve.0.limit(chunk.size());
+        self.connection.valve.0.expect(self.max_arrival_bytes);
         self.arrivals.extend((chunk.count() > 0).then(|| Arrival::Messages(chunk.finish())).into_iter().chain(other));
         Ok(())
     }
@@ -146,9 +153,10 @@ impl Source for Consumer {
             }
         };
         let tags = if multiple { numbers.end } else { numbers.start + 1 }..=numbers.end;
-        // Whether the cause lasts shows when the source is opened again.
         let settled = self.connection.call(try_join_all(tags.map(settle))).await;
-        settled.map(drop).map_err(|error| anyhow!("cannot acknowledge: {error}"))
+        // Why the channel has closed comes behind the last delivery.
+        let mut rest = std::iter::from_fn(|| self.deliveries.next().now_or_never().flatten());
+        settled.map(drop).map_err(|error| rest.find_map(Result::err).map_or(error, explain))
     }
 
     fn cancel(&mut self) {
@@ -161,7 +169,9 @@ impl Source for Consumer {
         // The answer comes behind whatever is still being delivered.
         self.connection.valve.0.open();
         let discard = async {
-            while self.deliveries.next().await.is_some_and(|delivery| delivery.is_ok()) {}
+            while self.deliveries.next().await.is_some_and(|delivery| delivery.is_ok()) {
+                self.connection.valve.0.expect(self.max_arrival_bytes);
+            }
             std::future::pending().await
         };
         let closed = tokio::select! {

@@ -1,6 +1,6 @@
 //! Publishes with confirms.
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, anyhow};
 use foldhash::HashSet;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
@@ -107,14 +107,23 @@ impl Target for Publisher {
     }
 
     fn ship(&mut self) -> Shipment {
-        self.bytes = 0;
-        Box::pin(publish(self.connection.channel.clone(), std::mem::take(&mut self.batch), self.destination.mandatory))
+        let (valve, batch) = (self.connection.valve.0.clone(), std::mem::take(&mut self.batch));
+        // All of it may be returned.
+        valve.expect(std::mem::take(&mut self.bytes));
+        let published = publish(self.connection.channel.clone(), batch, self.destination.mandatory);
+        Box::pin(async move {
+            tokio::select! {
+                refused = published => refused,
+                () = valve.abandoned() => Err(lost()),
+            }
+        })
     }
 
     async fn failure(&mut self) -> Error {
         loop {
             match self.events.next().await {
-                Some(Event::Error(error)) => return explain(error),
+                // Nothing is under way, so any cause may be tried again.
+                Some(Event::Error(error)) => return anyhow!("{}", explain(error)),
                 Some(_) => {}
                 None => return lost(),
             }
