@@ -31,6 +31,7 @@ mod delays;
 mod exchange_types;
 mod exchanges;
 mod expiry;
+mod formats;
 mod frames;
 mod handshake;
 mod limits;

@@ -15,11 +15,11 @@ fn log_in(user: &Endpoint, more: &[&str]) -> String {
 }
 
 /// A header that brings a new session's cookie.
-fn cookie_of(user: &Endpoint) -> String {
+pub fn cookie_of(user: &Endpoint) -> String {
     format!("cookie: theme=dark; {}", log_in(user, &[]).split(';').next().unwrap())
 }
 
-fn works(node: &Endpoint, cookie: &str) -> bool {
+pub fn works(node: &Endpoint, cookie: &str) -> bool {
     node.fetch("GET /api/whoami", &[BY_COOKIE, cookie]).0 == 200
 }
 

@@ -8,4 +8,4 @@ mod links;
 mod logins;
 mod management;
 mod messages;
-mod peer;
+pub mod peer;
