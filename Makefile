@@ -2,7 +2,7 @@
 CARGO := scripts/with-rocksdb cargo
 
 .PHONY: build run cluster test test-console test-haproxy test-kube test-clients bench differential jepsen fuzz \
-	lint lint-console lint-deploy clean
+	lint lint-console lint-clients lint-deploy clean
 
 build:
 	$(CARGO) build --release --locked
@@ -54,7 +54,7 @@ fuzz:
 differential:
 	$(CARGO) test --locked --test differential -- $(RABBITMQ) $(ARGS)
 
-lint: lint-console lint-deploy
+lint: lint-console lint-clients lint-deploy
 	cargo fmt --all --check
 	$(CARGO) clippy --workspace --all-targets --test differential --locked -- -D warnings
 	git grep -lzE --untracked '^#!.*[/ ](ba)?sh$$' -- ':!*.md' | xargs -0 shellcheck
@@ -68,6 +68,11 @@ lint-console: console/node_modules
 console/node_modules: console/package-lock.json
 	npm --prefix console ci --ignore-scripts --no-audit --no-fund
 	touch $@
+
+# Needs Maven and rubocop.
+lint-clients:
+	mvn --batch-mode --quiet --file tests/clients/java checkstyle:check
+	rubocop --cache false --format quiet tests/clients/bunny
 
 # Needs helm, promtool and haproxy.
 lint-deploy:
