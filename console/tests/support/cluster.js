@@ -42,9 +42,10 @@ export class Cluster {
         return isReady(host);
       });
     }
-    await until("every shard has its three voters", async () => {
-      const replicated = (await this.api("GET", "cluster")).shards.filter(({ kind }) => kind === "replicated");
-      return replicated.length > 0 && replicated.every(({ voters, moving }) => voters.length === 3 && !moving);
+    await until("every node leads a shard, and none moves", async () => {
+      const { nodes, shards } = await this.api("GET", "cluster");
+      const allLead = nodes.length === 3 && nodes.every(({ leaders }) => leaders > 0);
+      return allLead && shards.every(({ leader, moving }) => leader && !moving);
     });
     return this;
   }
