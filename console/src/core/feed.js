@@ -6,6 +6,8 @@ import { h, patch } from "./dom.js";
 const INTERVAL_MILLIS = 2000;
 /** After a slow answer it waits this many times as long, so that a console never keeps a node busy. */
 const REST_FACTOR = 5;
+/** An answer is also slow just after a node has failed, and then the next is wanted soon. */
+const MAX_REST_MILLIS = 4000;
 
 /** @type {Set<Feed<any>>} */
 const running = new Set();
@@ -41,7 +43,7 @@ export class Feed {
     else this.#error = outcome.reason;
     // What is gone, or forbidden now, is not worth showing stale.
     if (outcome.status === "rejected" && [401, 404].includes(outcome.reason.status)) this.#data = undefined;
-    const rest = Math.min(Math.max(INTERVAL_MILLIS, REST_FACTOR * (performance.now() - began)), 10_000);
+    const rest = Math.min(Math.max(INTERVAL_MILLIS, REST_FACTOR * (performance.now() - began)), MAX_REST_MILLIS);
     this.#timer = setTimeout(() => document.hidden || this.refresh(), rest);
     this.#watchers.forEach((watcher) => watcher());
   }

@@ -18,7 +18,7 @@ function end(uri, queue, exchange) {
 function state({ state, reason }) {
   return [
     badge(state, state === "running" ? "good" : state === "terminated" ? "bad" : "warn"),
-    reason && h("div", {}, muted(reason)),
+    reason && h("div", { class: "reason" }, muted(reason)),
   ];
 }
 
