@@ -46,7 +46,13 @@ impl Broker {
         self.count(shards.into_iter().map(|shard| (shard, None)).collect()).await
     }
 
-    async fn count(&self, shards: Vec<(ShardId, Option<Arc<[QueueId]>>)>) -> Census {
+    async fn count(&self, mut shards: Vec<(ShardId, Option<Arc<[QueueId]>>)>) -> Census {
+        // Or every total would take the whole of the patience for as long as one node is away.
+        let topology = self.topology.current();
+        let is_here = |node| topology.nodes.get(node).is_some_and(|node| node.stay.is_some());
+        shards.retain(|(shard, _)| {
+            topology.shards.get(shard).is_none_or(|shard| shard.replicas.iter().chain(&shard.leaving).any(is_here))
+        });
         let ask = async |(shard, only)| (shard, timeout(PATIENCE, self.link(shard).call(Call::Census(only))).await);
         let mut census = Census::default();
         for (shard, answer) in join_all(shards.into_iter().map(ask)).await {

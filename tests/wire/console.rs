@@ -129,7 +129,9 @@ fn any_node_names_the_holders_of_claims_and_a_node_that_is_down() {
     ]);
     settles_at(expected, || Value::from_iter(cluster[0].api("claims").as_array().unwrap().iter().map(row)));
 
+    second.declare_as(Kind::OneCopy, "local", table());
     cluster[2].kill();
     settles_at(json!(cluster[2].name()), || attention(&cluster[0], "node_down")["node"].take());
+    settles_at(json!("local"), || attention(&cluster[0], "queues_down")["queues"][0]["name"].take());
     wait_until("shards lack a replica", || attention(&cluster[0], "shards_short")["count"].as_u64() > Some(0));
 }
