@@ -80,7 +80,9 @@ impl Endpoint {
         let login = headers.is_empty().then(|| format!("authorization: {}", self.basic_login()));
         let headers: String =
             headers.iter().copied().chain(login.as_deref()).map(|line| format!("{line}\r\n")).collect();
-        _ = write!(socket, "{request} HTTP/1.0\r\n{headers}\r\n").and_then(|()| socket.read_to_string(&mut answer));
+        // A broker that refuses the first bytes may have answered and hung up before the rest is written.
+        _ = socket.write_all(format!("{request} HTTP/1.0\r\n{headers}\r\n").as_bytes());
+        _ = socket.read_to_string(&mut answer);
         let status = answer.split(' ').nth(1).map_or(0, |status| status.parse().unwrap());
         let (head, body) = answer.split_once("\r\n\r\n").unwrap_or_default();
         (status, head.into(), body.into())
