@@ -13,7 +13,7 @@ run: build
 
 # Three nodes on 127.0.0.1 to 127.0.0.3, until Ctrl-C.
 cluster: build
-	@exec scripts/cluster $(or $(CARGO_TARGET_DIR),target)/release/leveret
+	@exec scripts/cluster $(or $(CARGO_TARGET_DIR),target)/release/leveret leveret-cluster 3
 
 test:
 	$(CARGO) test --workspace --locked $(ARGS)
