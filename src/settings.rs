@@ -15,7 +15,7 @@ use ipnet::IpNet;
 pub use sources::{Assignment, from_environment, from_file, from_flags};
 use value::{Value, at_least, between, long_enough, safe_url};
 
-use crate::auth::Hashing;
+use crate::auth::{Hashing, Issuer};
 use crate::ids::Zone;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -189,7 +189,22 @@ impl Settings {
         all.into_iter().filter(|(_, port, on)| *on && *port != 0).map(|(protocol, port, _)| (protocol, port))
     }
 
-    pub fn takes_tokens(&self) -> bool {
+    /// `None` if the node takes no tokens.
+    pub fn issuer(&self) -> Option<Issuer> {
+        Some(Issuer {
+            name: self.jwt_issuer.clone()?,
+            secret: self.jwt_secret.clone(),
+            key_file: self.jwt_key_file.clone(),
+            jwks_url: self.jwt_jwks_url.clone(),
+            jwks_ca: self.jwt_jwks_ca.clone(),
+            audience: self.jwt_audience.clone(),
+            scope_prefix: self.jwt_scope_prefix.clone().unwrap_or_else(|| format!("{}.", self.jwt_audience)),
+            scope_claims: self.jwt_scope_claims.clone(),
+            user_claims: self.jwt_user_claims.clone(),
+        })
+    }
+
+    fn takes_tokens(&self) -> bool {
         self.jwt_key_file.is_some() || self.jwt_secret.is_some() || self.jwt_jwks_url.is_some()
     }
 }

@@ -10,8 +10,7 @@ use jsonwebtoken::{AlgorithmFamily, DecodingKey, Header, Validation};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Token;
-use crate::settings::Settings;
+use super::{Issuer, Token};
 
 /// Keys are read again when they are this old, so that one that was withdrawn stops working.
 const MAX_AGE: Duration = Duration::from_secs(300);
@@ -25,7 +24,7 @@ struct Key {
 }
 
 pub struct TokenKeys {
-    settings: Settings,
+    issuer: Issuer,
     agent: ureq::Agent,
     keys: ArcSwap<Vec<Key>>,
     /// When they were last read. Holding it is the right to read them.
@@ -54,26 +53,23 @@ fn parse_file(text: &str) -> Result<Vec<Key>> {
 }
 
 impl TokenKeys {
-    /// `None` if the settings name no keys. An issuer that cannot be reached does not keep the node from starting.
-    pub fn new(settings: &Settings) -> Result<Option<Arc<Self>>> {
-        if !settings.takes_tokens() {
-            return Ok(None);
-        }
-        let tls = crate::tls::for_http_client(settings.jwt_jwks_ca.as_deref())?;
+    /// An issuer that cannot be reached does not keep the node from starting.
+    pub fn new(issuer: Issuer) -> Result<Arc<Self>> {
+        let tls = crate::tls::for_http_client(issuer.jwks_ca.as_deref())?;
         let agent = ureq::Agent::config_builder().tls_config(tls).max_redirects(0);
         let agent = agent.timeout_global(Some(FETCH_PATIENCE)).build().into();
         let read = Instant::now().checked_sub(MIN_AGE).unwrap_or_else(Instant::now).into();
-        let keys = Self { settings: settings.clone(), agent, keys: ArcSwap::default(), read };
+        let keys = Self { issuer, agent, keys: ArcSwap::default(), read };
         keys.keys.store(keys.local_keys()?.into());
-        Ok(Some(keys.into()))
+        Ok(keys.into())
     }
 
     fn local_keys(&self) -> Result<Vec<Key>> {
         let mut keys = Vec::new();
-        if let Some(secret) = &self.settings.jwt_secret {
+        if let Some(secret) = &self.issuer.secret {
             keys.push(Key { id: None, key: DecodingKey::from_secret(secret.as_bytes())? });
         }
-        if let Some(path) = &self.settings.jwt_key_file {
+        if let Some(path) = &self.issuer.key_file {
             let parsed = parse_file(&crate::text::read(path)?);
             keys.extend(parsed.with_context(|| format!("cannot use jwt_key_file {}", path.display()))?);
         }
@@ -82,7 +78,7 @@ impl TokenKeys {
 
     fn all_keys(&self) -> Result<Vec<Key>> {
         let mut keys = self.local_keys()?;
-        if let Some(url) = &self.settings.jwt_jwks_url {
+        if let Some(url) = &self.issuer.jwks_url {
             let text = self.agent.get(url).call().and_then(|mut answer| answer.body_mut().read_to_string());
             keys.extend(parse_set(&text.context("cannot fetch jwt_jwks_url")?).context("cannot use jwt_jwks_url")?);
         }
@@ -117,7 +113,7 @@ impl TokenKeys {
             claims = self.claims(secret, &header);
         }
         let claims = claims.unwrap_or_else(|| Err("no known key has signed the token".into()));
-        Some(claims.and_then(|claims| Token::from_claims(&claims, &self.settings)))
+        Some(claims.and_then(|claims| Token::from_claims(&claims, &self.issuer)))
     }
 
     /// `None` if no key has signed the token. A key decides the kind of algorithm, so a public one is never an HMAC's.
@@ -127,8 +123,8 @@ impl TokenKeys {
             family.algorithms().contains(&header.alg) && key.id.iter().zip(&header.kid).all(|(own, id)| own == id)
         };
         let mut validation = Validation::new(header.alg);
-        validation.set_audience(&[&self.settings.jwt_audience]);
-        validation.set_issuer(self.settings.jwt_issuer.as_slice());
+        validation.set_audience(&[&self.issuer.audience]);
+        validation.set_issuer(&[&self.issuer.name]);
         validation.set_required_spec_claims(&["exp", "aud", "iss"]);
         // The leeway is for an issuer whose clock is ahead. It must not let an expired token in.
         (validation.validate_nbf, validation.reject_tokens_expiring_in_less_than) = (true, validation.leeway);

@@ -1,5 +1,6 @@
 //! Who a client is, and what it has been granted: users, passwords, permissions and tokens.
 
+mod issuer;
 mod keys;
 mod logins;
 mod password;
@@ -7,6 +8,7 @@ mod permission;
 mod token;
 mod user;
 
+pub use issuer::Issuer;
 pub use keys::TokenKeys;
 pub use logins::Passwords;
 pub use password::{Hashing, PasswordHash};

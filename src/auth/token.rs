@@ -5,9 +5,8 @@ use std::time::{Duration, SystemTime};
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-use super::Right;
+use super::{Issuer, Right};
 use crate::ids::Name;
-use crate::settings::Settings;
 
 #[derive(Debug)]
 pub struct Token {
@@ -89,16 +88,15 @@ impl Token {
         Self { user, tags: vec![super::Role::Impersonator.tag().into()], expires, scopes }
     }
 
-    pub(super) fn from_claims(claims: &Value, settings: &Settings) -> Result<Self, String> {
-        let user = settings.jwt_user_claims.iter().find_map(|claim| claims[claim].as_str());
-        let user = user.ok_or_else(|| format!("the token has none of the claims {:?}", settings.jwt_user_claims))?;
+    pub(super) fn from_claims(claims: &Value, issuer: &Issuer) -> Result<Self, String> {
+        let user = issuer.user_claims.iter().find_map(|claim| claims[claim].as_str());
+        let user = user.ok_or_else(|| format!("the token has none of the claims {:?}", issuer.user_claims))?;
         let lifetime = claims["exp"].as_f64().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let expires = lifetime.and_then(|lifetime| SystemTime::UNIX_EPOCH.checked_add(lifetime));
         let expires = expires.ok_or("the token's exp is not a time")?;
         let mut token = Self { user: user.into(), tags: Vec::new(), expires, scopes: Vec::new() };
-        let prefix = settings.jwt_scope_prefix.clone().unwrap_or_else(|| format!("{}.", settings.jwt_audience));
-        let scopes = settings.jwt_scope_claims.iter().flat_map(|claim| words(claims, claim));
-        for (kind, rest) in scopes.filter_map(|scope| scope.strip_prefix(&prefix)?.split_once(':')) {
+        let scopes = issuer.scope_claims.iter().flat_map(|claim| words(claims, claim));
+        for (kind, rest) in scopes.filter_map(|scope| scope.strip_prefix(&issuer.scope_prefix)?.split_once(':')) {
             token.tags.extend((kind == "tag").then(|| rest.into()));
             let right = Right::ALL.into_iter().find(|right| right.name() == kind);
             let mut parts = rest.split('/').map(|part| Wildcard::parse(part, claims));

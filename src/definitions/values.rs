@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use crate::error::{Result, refusal};
+use crate::message::json::object_of;
 use crate::message::{Table, TableRef};
 
 /// An error names the place of the fault. `ignored` gets the path of each field that `T` does not have.
@@ -38,11 +39,7 @@ macro_rules! lenient {
 }
 
 lenient! {
-    /// Erlang writes an empty one as a list.
-    Object(Map<String, Value>), "an object", |value| match value {
-        Value::Object(object) => Some(object),
-        other => (other.is_null() || other.as_array().is_some_and(Vec::is_empty)).then(Map::new),
-    };
+    Object(Map<String, Value>), "an object", |value| object_of(value);
     Flag(bool), "true or false", |value| value.as_bool().or_else(|| value.as_str()?.parse().ok());
     Tags(Vec<String>), "tags as a list, or as one string with commas", |value| match value {
         Value::String(joined) => {

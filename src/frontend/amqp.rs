@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, DuplexStream};
 
 use super::driver::drive;
 use super::handshake::{deadline, farewell, hang_up, in_time};
-use super::transport::Arrival;
+use super::transport::{Arrival, Socket};
 use super::{amqp10, amqp091};
-use crate::broker::Broker;
+use crate::broker::{Broker, Origin};
 
 pub async fn converse(arrival: Arrival, broker: Arc<Broker>) {
     let Some((mut socket, origin)) = arrival.if_announced() else { return };
@@ -27,4 +27,11 @@ pub async fn converse(arrival: Arrival, broker: Arc<Broker>) {
     {
         Box::pin(farewell(&mut socket, amqp091::await_close_ok)).await;
     }
+}
+
+/// Serves a client in this process, and returns its end of the socket.
+pub fn enter(origin: Origin, broker: Arc<Broker>) -> DuplexStream {
+    let (socket, theirs) = Socket::pair();
+    tokio::spawn(converse(Arrival { socket, origin, unannounced: false }, broker));
+    theirs
 }

@@ -34,6 +34,14 @@ pub fn value_of(field: Field<'_>) -> Value {
     })
 }
 
+/// Erlang writes an empty object as a list.
+pub fn object_of(value: Value) -> Option<Map<String, Value>> {
+    match value {
+        Value::Object(object) => Some(object),
+        other => (other.is_null() || other.as_array().is_some_and(Vec::is_empty)).then(Map::new),
+    }
+}
+
 pub fn from_json(object: &Map<String, Value>) -> Result<Table> {
     TableRef::parse(&encode_entries(object)?).map(Table::from).map_err(|why| refusal!(PreconditionFailed, "{why}"))
 }

@@ -71,7 +71,7 @@ async fn run(settings: Settings) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let directory = Directory::open(&settings.data_dir)?;
     let (sockets, address) = (resources::spare_file_descriptors(), |port| SocketAddr::new(settings.bind, port));
-    let (transport, tokens) = (Transport::new(&settings)?, TokenKeys::new(&settings)?);
+    let (transport, tokens) = (Transport::new(&settings)?, settings.issuer().map(TokenKeys::new).transpose()?);
     let listeners = Listeners::bind(&transport, &settings, sockets - sockets / 16).await?;
     let peers = settings
         .cluster_secret
@@ -175,7 +175,7 @@ impl Node {
 
             let listener = listeners.serve(&broker)?;
             tokio::spawn(broker.clone().sweep_sessions());
-            tokio::spawn(crate::shovel::host(broker.clone(), self.stopping.subscribe()));
+            tokio::spawn(crate::shovel::host(broker.clone(), crate::frontend::amqp::enter, self.stopping.subscribe()));
             let describe =
                 |(name, port): (&str, u16)| format!("{name} on {}", SocketAddr::new(self.settings.bind, port));
             let listeners: Vec<_> = self.settings.listeners().map(describe).collect();

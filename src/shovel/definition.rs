@@ -7,9 +7,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::uri::Uri;
-use crate::definitions::Object;
 use crate::message::Table;
-use crate::message::json::{from_json, properties_from_json};
+use crate::message::json::{from_json, object_of, properties_from_json};
 use crate::relay::Subscription;
 use crate::relay::amqp091::{Destination, Exchange, Presence};
 
@@ -67,7 +66,7 @@ impl Keys {
     }
 
     fn table(&mut self, key: &str) -> Result<Table> {
-        Ok(self.take(&[key], |value| Ok(from_json(&Object::deserialize(value)?.0)?))?.unwrap_or_default())
+        Ok(self.take(&[key], |value| Ok(from_json(&object(value)?)?))?.unwrap_or_default())
     }
 
     fn uris(&mut self, end: &str) -> Result<Vec<Uri>> {
@@ -137,6 +136,10 @@ impl Keys {
     }
 }
 
+fn object(value: Value) -> Result<Map<String, Value>> {
+    object_of(value).context("expected an object")
+}
+
 fn delete_after(value: Value) -> Result<DeleteAfter> {
     match (value.as_str(), value.as_u64()) {
         (Some("never"), _) => Ok(DeleteAfter::Never),
@@ -147,7 +150,7 @@ fn delete_after(value: Value) -> Result<DeleteAfter> {
 
 impl Definition {
     pub fn parse(value: Value) -> Result<Self> {
-        let mut keys = Keys { rest: Object::deserialize(value)?.0, endpoints: Vec::new() };
+        let mut keys = Keys { rest: object(value)?, endpoints: Vec::new() };
         keys.take(&["ack-mode"], |mode| {
             (mode == "on-confirm").then_some(()).context("expected on-confirm, since the other modes lose messages")
         })?;
@@ -155,7 +158,7 @@ impl Definition {
             let seconds = value.as_f64().filter(|seconds| *seconds == 0.0 || (0.1..=86_400.0).contains(seconds));
             seconds.map(Duration::from_secs_f64).context("expected 0, or 0.1 to 86400 seconds")
         };
-        let properties = |value| Ok(properties_from_json(&Object::deserialize(value)?.0)?);
+        let properties = |value| Ok(properties_from_json(&object(value)?)?);
         let definition = Self {
             uris: [keys.uris("src")?, keys.uris("dest")?],
             subscription: keys.subscription()?,

@@ -9,7 +9,7 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::route;
+use super::{Entrance, route};
 use crate::broker::Broker;
 use crate::broker::reports::ShovelReport;
 use crate::ids::Incarnation;
@@ -35,14 +35,14 @@ fn chosen_for(topology: &Topology, (vhost, name): &ShovelKey) -> Option<Incarnat
     Some(chosen?.stay?.incarnation)
 }
 
-fn start(broker: &Arc<Broker>, def: &ShovelDef) -> Running {
+fn start(broker: &Arc<Broker>, entrance: Entrance, def: &ShovelDef) -> Running {
     let report = ShovelReport { key: def.key.clone(), since: wall_clock(), ..ShovelReport::default() };
     broker.shovels.lock().insert(def.key.clone(), report);
     let ((stop, mut stopped), broker, own) = (watch::channel(false), broker.clone(), def.clone());
     let task = tokio::spawn(async move {
         let stop = stopped.clone();
         let work = async {
-            let is_through = route::run(&broker, &own, stop.clone()).await && !*stop.borrow();
+            let is_through = route::run(&broker, entrance, &own, stop.clone()).await && !*stop.borrow();
             let finish = Command::Shovel(own.key.clone(), ShovelChange::Finish(broker.incarnation(), own.revision));
             // It must not look as if it had never been started, until the topology no longer has it.
             while is_through && broker.topology.propose(&finish).await.is_err() {
@@ -63,7 +63,7 @@ fn start(broker: &Arc<Broker>, def: &ShovelDef) -> Running {
 }
 
 /// Returns once the node is stopping, and its shovels have stopped.
-pub async fn host(broker: Arc<Broker>, stopping: watch::Receiver<bool>) {
+pub async fn host(broker: Arc<Broker>, entrance: Entrance, stopping: watch::Receiver<bool>) {
     let (mut running, mut changes) = (BTreeMap::<ShovelKey, Running>::new(), broker.topology.watch());
     let mut claiming: Option<JoinHandle<_>> = None;
     loop {
@@ -81,7 +81,7 @@ pub async fn host(broker: Arc<Broker>, stopping: watch::Receiver<bool>) {
         let mut claims = Vec::new();
         for (key, def) in topology.shovels.iter().filter(|_| has_lease && !is_stopping) {
             if def.holder == Some(own) {
-                running.entry(key.clone()).or_insert_with(|| start(&broker, def));
+                running.entry(key.clone()).or_insert_with(|| start(&broker, entrance, def));
             } else if def.holder.is_none_or(|old| topology.has_ended(old)) && chosen_for(&topology, key) == Some(own) {
                 claims.push(Command::Shovel(key.clone(), ShovelChange::Claim(own)));
             }

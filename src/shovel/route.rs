@@ -7,13 +7,12 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use anyhow::{Error, Result, anyhow};
 use tokio::sync::watch;
 
+use super::Entrance;
 use super::definition::{Definition, DeleteAfter};
 use super::uri::Uri;
 use crate::auth::Token;
 use crate::broker::reports::{ShovelReport, ShovelState};
 use crate::broker::{Broker, Origin, Principal};
-use crate::frontend::amqp;
-use crate::frontend::transport::{Arrival, Socket};
 use crate::message::{Field, Message, Properties, Property, Table, TableBuilder};
 use crate::relay::amqp091::{Connection, Consumer, Publisher};
 use crate::relay::{self, BackOff, Fault, Kind, Report, Route, Shipment, Subscription, Target, Terms};
@@ -26,6 +25,7 @@ const TIMESTAMP: &str = "x-shovelled-timestamp";
 
 struct Shovel<'a> {
     broker: &'a Arc<Broker>,
+    entrance: Entrance,
     def: &'a ShovelDef,
     definition: Definition,
 }
@@ -51,7 +51,7 @@ fn set_state(broker: &Broker, def: &ShovelDef, state: ShovelState, fault: Option
 }
 
 /// Returns whether it has moved all that it was to move, unless it was stopped.
-pub async fn run(broker: &Arc<Broker>, def: &ShovelDef, stop: watch::Receiver<bool>) -> bool {
+pub async fn run(broker: &Arc<Broker>, entrance: Entrance, def: &ShovelDef, stop: watch::Receiver<bool>) -> bool {
     let outcome = async {
         let definition = Definition::parse(def.value.json());
         let definition = definition.map_err(|error| Kind::Configuration.fault(format!("{error:#}")))?;
@@ -60,7 +60,7 @@ pub async fn run(broker: &Arc<Broker>, def: &ShovelDef, stop: watch::Receiver<bo
         }
         let back_off = BackOff { first: definition.reconnect_delay, longest: definition.reconnect_delay };
         let terms = Terms { buffer_bytes: BUFFER_BYTES, back_off, persists: true, rejects: false };
-        relay::keep_running(&Shovel { broker, def, definition }, &terms, stop).await
+        relay::keep_running(&Shovel { broker, entrance, def, definition }, &terms, stop).await
     };
     outcome.await.inspect_err(|fault| set_state(broker, def, ShovelState::Terminated, Some(fault))).is_ok()
 }
@@ -84,7 +84,6 @@ impl Shovel<'_> {
         outcome
     }
 
-    /// A socket to this node's own front end, which checks permissions as for any client.
     fn enter(&self, uri: &Uri) -> Box<dyn relay::Socket> {
         // A connection's name is made of its addresses, so these are made up to differ from all others.
         static NEXT: AtomicU32 = AtomicU32::new(0);
@@ -95,9 +94,7 @@ impl Shovel<'_> {
             None => Principal::new("shovel".into(), Some(Token::of_operator("shovel".into()))),
         });
         let origin = Origin { peer, local, is_local: true, tls: None, vouched: vouched.map(Box::new) };
-        let (socket, ours) = Socket::pair();
-        tokio::spawn(amqp::converse(Arrival { socket, origin, unannounced: false }, self.broker.clone()));
-        Box::new(ours)
+        Box::new((self.entrance)(origin, self.broker.clone()))
     }
 
     /// What RabbitMQ writes into `x-shovelled`.
