@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rustix::process::{Resource, getrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
@@ -21,12 +21,23 @@ pub fn disk_free(path: &Path) -> u64 {
     rustix::fs::statvfs(path).map_or(0, |disk| disk.f_bavail * disk.f_frsize)
 }
 
+fn max_open_files() -> u64 {
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
+/// The usual soft limit is 1,024. Raises it as far as it goes, and returns what it then is.
+pub fn raise_max_open_files() -> u64 {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    max_open_files()
+}
+
 impl Machine {
     pub fn read(data_dir: &Path) -> Self {
         let mut machine = Self {
             pid: std::process::id(),
             processors: std::thread::available_parallelism().map_or(1, usize::from),
-            max_open_files: getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),
+            max_open_files: max_open_files(),
             disk_free: disk_free(data_dir),
             ..Self::default()
         };

@@ -16,3 +16,8 @@ pub fn read(path: &Path) -> Result<String> {
     let read = || anyhow::Ok(decode(&std::fs::read(path)?)?.into_owned());
     read().with_context(|| format!("cannot read {}", path.display()))
 }
+
+/// Whether `given` looks like a slip for `known`.
+pub fn is_like(given: &str, known: &str) -> bool {
+    given.len() < 64 && strsim::damerau_levenshtein(&given.trim().to_lowercase(), known) <= known.len() / 5 + 1
+}

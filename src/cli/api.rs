@@ -79,7 +79,7 @@ pub struct Api {
 
 impl Api {
     pub fn new(options: &ApiOptions) -> Result<Self> {
-        Self::at(Endpoint::parse(&options.url, "http", [80, 443])?, options.ca.as_deref(), "--url")
+        Self::at(Endpoint::http(&options.url)?, options.ca.as_deref(), "--url")
     }
 
     pub fn at(endpoint: Endpoint, ca: Option<&Path>, option: &'static str) -> Result<Self> {

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytes::{Buf, Bytes};
-use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::HumanBytes;
 use serde_json::json;
 use tempfile::NamedTempFile;
 
 use super::api::{Api, ApiOptions, Failure, TIMEOUT};
+use super::progress::{MESSAGES, progress_bar};
 use super::table::text;
 use crate::archive::{Interrupted, Reader, Summary};
 
@@ -31,13 +32,6 @@ pub struct Options {
     #[command(flatten)]
     api: ApiOptions,
 }
-
-pub fn progress_bar(verb: &'static str, length: u64, unit: &str) -> Result<ProgressBar> {
-    let style = ProgressStyle::with_template(&format!("{verb} {{bar:40}} {unit}, {{eta}} left"))?;
-    Ok(ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear))
-}
-
-pub const MESSAGES: &str = "{human_pos}/{human_len} messages";
 
 /// The backup as it arrives, which goes to the file as it is read. A thread of its own waits on the socket, so that
 /// a broker that falls silent is noticed however long the whole takes.

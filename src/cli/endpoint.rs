@@ -11,6 +11,8 @@ use crate::relay::{Address, Login, Peer, Security};
 
 /// Has the password of a URL that names only a user. It needs no encoding, and so can come straight from a secret.
 pub const PASSWORD_VARIABLE: &str = "LEVERET_PASSWORD";
+/// Without TLS, and with it.
+pub const AMQP_PORTS: [u16; 2] = [5672, 5671];
 
 #[derive(Clone)]
 pub struct Endpoint {
@@ -27,8 +29,16 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    pub fn amqp(url: &str) -> Result<Self> {
+        Self::parse(url, "amqp", AMQP_PORTS)
+    }
+
+    pub fn http(url: &str) -> Result<Self> {
+        Self::parse(url, "http", [80, 443])
+    }
+
     /// A URL without a user logs in as `guest`. An `s` after the scheme asks for TLS.
-    pub fn parse(text: &str, scheme: &str, [plain_port, secure_port]: [u16; 2]) -> Result<Self> {
+    fn parse(text: &str, scheme: &str, [plain_port, secure_port]: [u16; 2]) -> Result<Self> {
         let form =
             || format!("the URL must be {scheme}://user:password@host:port, with special characters percent-encoded");
         let url = Url::parse(text).with_context(form)?;
@@ -62,12 +72,17 @@ impl Endpoint {
         }
     }
 
-    /// For an AMQP URL, whose path is the vhost.
+    /// The path of an AMQP URL.
+    pub fn vhost(&self) -> Result<String> {
+        decode(self.path.strip_prefix('/').unwrap_or("/"))
+    }
+
+    /// For an AMQP URL.
     pub fn peer(&self, ca: Option<&Path>, patience: Duration) -> Result<Peer> {
         let config = self.is_secure.then(|| crate::tls::for_client(ca)).transpose()?;
         Ok(Peer {
             addresses: vec![Address { host: self.host.clone(), port: self.port }],
-            vhost: decode(self.path.strip_prefix('/').unwrap_or("/"))?,
+            vhost: self.vhost()?,
             login: Login::Plain(self.user.clone(), self.password.clone()),
             security: config.map(|config| Security { config, server_name: None }),
             patience,
@@ -76,7 +91,7 @@ impl Endpoint {
     }
 }
 
-pub fn decode(part: &str) -> Result<String> {
+fn decode(part: &str) -> Result<String> {
     Ok(percent_decode_str(part).decode_utf8().context("the URL is not UTF-8 once decoded")?.into())
 }
 
@@ -85,7 +100,7 @@ mod tests {
     use super::*;
 
     fn parts(text: &str) -> Result<[String; 4]> {
-        Endpoint::parse(text, "amqp", [5672, 5671]).map(|url| [url.address, url.user, url.password, url.path])
+        Endpoint::amqp(text).map(|url| [url.address, url.user, url.password, url.path])
     }
 
     #[test]

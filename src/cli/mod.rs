@@ -12,6 +12,7 @@ mod migrate;
 mod peek;
 mod perf;
 mod policies;
+mod progress;
 mod publish;
 mod queues;
 mod redrive;

@@ -9,7 +9,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value, json};
 
 use super::api::{Api, ApiOptions};
-use super::backup::{MESSAGES, progress_bar, warn_of_missing};
+use super::backup::warn_of_missing;
+use super::progress::{MESSAGES, progress_bar};
 use crate::archive::{Bundle, Reader, Summary, VERSION};
 
 const REQUEST_BYTES: usize = 4 << 20;

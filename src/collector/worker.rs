@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use anyhow::{Error, Result};
+use anyhow::Result;
 use futures_util::future::Either::{self, Left, Right};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -14,9 +14,8 @@ use super::connection::Protocol;
 use super::file::{Files, Output};
 use super::record::{Lines, Sink};
 use super::state::{State, name_of};
-use crate::message::Message;
 use crate::relay::amqp091::{Connection, Consumer, Publisher};
-use crate::relay::{self, Arrival, Fault, Kind, Numbers, Report, Route, Settlement, Shipment, Source, Target, amqp10};
+use crate::relay::{self, Fault, Kind, Report, Route, amqp10};
 
 struct Shared {
     device: Arc<Device>,
@@ -111,53 +110,4 @@ pub async fn run_all(device: Arc<Device>, files: &Files, mut stop: watch::Receiv
     let (written, rejected) = (shared.written.load(Relaxed), shared.rejected.load(Relaxed));
     tracing::info!(device = name, written, rejected, "stopped");
     failure.map_or(Ok(()), Err)
-}
-
-macro_rules! either {
-    ($self:ident.$($call:tt)+) => {
-        match $self {
-            Left(one) => one.$($call)+,
-            Right(other) => other.$($call)+,
-        }
-    };
-}
-
-impl<A: Source, B: Source> Source for Either<A, B> {
-    async fn receive(&mut self) -> Result<Arrival> {
-        either!(self.receive().await)
-    }
-
-    async fn settle(&mut self, numbers: Numbers, settlement: Settlement) -> Result<()> {
-        either!(self.settle(numbers, settlement).await)
-    }
-
-    fn cancel(&mut self) {
-        either!(self.cancel());
-    }
-
-    async fn close(self) -> Result<()> {
-        either!(self.close().await)
-    }
-}
-
-impl<A: Target, B: Target> Target for Either<A, B> {
-    fn pack(&mut self, message: Message<'_>) -> Result<(), String> {
-        either!(self.pack(message))
-    }
-
-    fn is_full(&self) -> bool {
-        either!(self.is_full())
-    }
-
-    fn ship(&mut self) -> Shipment {
-        either!(self.ship())
-    }
-
-    async fn failure(&mut self) -> Error {
-        either!(self.failure().await)
-    }
-
-    async fn close(self) {
-        either!(self.close().await);
-    }
 }

@@ -10,6 +10,8 @@ use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
 use serde_json::Value;
 
+use crate::text::is_like;
+
 const MAX_DEPTH: usize = 32;
 /// Of values and of bytes of text, with aliases written out.
 const MAX_WEIGHT: usize = 4 << 20;
@@ -312,8 +314,4 @@ impl Fields {
             None => format!("unknown key; expected one of {}", self.known.join(", ")),
         }))
     }
-}
-
-fn is_like(given: &str, known: &str) -> bool {
-    given.len() < 64 && strsim::damerau_levenshtein(&given.trim().to_lowercase(), known) <= known.len() / 5 + 1
 }

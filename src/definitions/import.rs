@@ -14,6 +14,7 @@ use crate::blocking::aside;
 use crate::broker::Broker;
 use crate::error::{Result, refusal, refuse};
 use crate::ids::{ClientId, Name};
+use crate::text::is_like;
 use crate::topology::{Command, Endpoint, Limited, PolicyKind, QUEUE_TYPE, Topology, VhostDef};
 
 /// What an export says about itself.
@@ -76,13 +77,11 @@ fn read(bytes: &[u8]) -> Result<Document> {
     }
     let document = parse(bytes, |path| {
         let serde_ignored::Path::Map { parent, key } = &path else { return };
-        let is_like =
-            |field: &&str| strsim::damerau_levenshtein(&key.trim().to_lowercase(), field) <= field.len() / 5 + 1;
         let found = match parent {
             serde_ignored::Path::Root if PREAMBLE.contains(&&**key) || key.starts_with(['_', '$']) => None,
             serde_ignored::Path::Root => Some(format!("Leveret does not have the section {key:?}")),
             _ if FIELDS.contains(&&**key) => None,
-            _ => FIELDS.into_iter().find(is_like).map(|field| {
+            _ => FIELDS.into_iter().find(|field| is_like(key, field)).map(|field| {
                 format!("{}: unknown field {key:?}; did you mean {field}?", parent.to_string().replace(".?", ""))
             }),
         };

@@ -6,7 +6,7 @@ mod import;
 mod values;
 
 pub use import::{import, import_file, import_what_fits};
-pub use values::{Flag, Object, parse};
+pub use values::{Object, parse};
 
 /// Clients refuse to start below this version.
 pub const RABBITMQ_VERSION: &str = "4.2.0";

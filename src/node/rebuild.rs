@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use super::host::Call;
 use super::{Node, joining};
 use crate::cluster::Cluster;
-use crate::ids::{GroupId, Name, NodeId};
+use crate::ids::{Name, NodeId};
 use crate::settings::Settings;
 use crate::storage::{Damage, Directory, Identity, start_over};
 use crate::topology::{ShardDef, ShardKind};
@@ -115,13 +115,8 @@ impl Node {
     /// The damaged node runs no replica. So a group that confirms its leader has a majority without it, and that
     /// leader has every entry that was ever committed.
     pub(super) async fn allow_rebuild(&self, id: NodeId, name: Name) -> Leave {
-        let group = &self.topology.group;
-        let catch_up = async {
-            let index = self.cluster.confirm_leader(group.status().current_leader?, GroupId::TOPOLOGY).await.ok()?;
-            timeout(PATIENCE, group.await_applied(index)).await.ok()?.ok()
-        };
-        catch_up.await.ok_or("the cluster has no majority without this node")?;
-
+        let caught_up = timeout(PATIENCE, self.catch_up_with_topology()).await.ok().flatten();
+        caught_up.ok_or("the cluster has no majority without this node")?;
         let topology = self.topology.current();
         let Some(node) = topology.nodes.values().find(|node| node.id == id || node.name == name) else { return Ok(0) };
         let confirm = async |shard: &ShardDef| {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sysinfo::{ProcessesToUpdate, System};
 
 use crate::broker::{Alarm, Broker};
@@ -24,9 +23,7 @@ pub fn default_memory_limit() -> anyhow::Result<u64> {
 
 /// Raises the limit as far as it goes, and returns how many are left for clients.
 pub fn spare_file_descriptors() -> usize {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 24);
+    let limit = crate::machine::raise_max_open_files().min(1 << 24);
     limit.saturating_sub(RESERVED_DESCRIPTORS).max(64) as usize
 }
 

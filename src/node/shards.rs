@@ -62,10 +62,10 @@ impl Node {
                     place.insert(self.start_shard(def).await?);
                 }
             }
-            let ended = hosted.extract_if(.., |id, shard| !self.is_planned_here(*id) || self.is_stranded(shard));
-            let mut restart = false;
-            for (id, shard) in ended.collect::<Vec<_>>() {
-                let (stranded, Hosted { keys, group, mut tasks }) = (self.is_stranded(&shard), shard);
+            let stranded =
+                Vec::from_iter(hosted.iter().filter(|(_, shard)| self.is_stranded(shard)).map(|(id, _)| *id));
+            let ended = hosted.extract_if(.., |id, _| !self.is_planned_here(*id) || stranded.contains(id));
+            for (id, Hosted { keys, group, mut tasks }) in ended.collect::<Vec<_>>() {
                 tasks.shutdown().await;
                 self.set_leading(id, None);
                 self.cluster.remove_group(id);
@@ -74,13 +74,12 @@ impl Node {
                     continue;
                 };
                 leftovers.insert(id, (keys.clone(), group.stop().await));
-                if stranded {
+                if stranded.contains(&id) {
                     tracing::warn!("shard {} was moving to a node that is lost, so it goes on from here", id.0);
                     go_on_alone(keys).await?;
-                    restart = true;
                 }
             }
-            if restart {
+            if !stranded.is_empty() {
                 continue;
             }
             if leftovers.is_empty() {
@@ -89,8 +88,13 @@ impl Node {
             }
             // A shard may have come back while this node's topology was behind, and its leader may count on what the
             // replica has stored. It has stopped answering, so a topology that is read from now on settles that.
+            let catch_up = async {
+                while self.catch_up_with_topology().await.is_none() {
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            };
             tokio::select! {
-                () = self.catch_up_with_topology() => {}
+                () = catch_up => {}
                 _ = replanned.changed() => continue,
             }
             for (id, (keys, last)) in std::mem::take(&mut leftovers) {
@@ -116,16 +120,11 @@ impl Node {
         })
     }
 
-    /// Returns once this node has applied every change that was committed before the call.
-    async fn catch_up_with_topology(&self) {
+    /// Applies every change that was committed before the call. `None` if no leader has a majority now.
+    pub(super) async fn catch_up_with_topology(&self) -> Option<()> {
         let group = &self.topology.group;
-        let read = async || {
-            let index = self.cluster.confirm_leader(group.leader().await?.0, GroupId::TOPOLOGY).await?;
-            group.await_applied(index).await
-        };
-        while read().await.is_err() {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
+        let index = self.cluster.confirm_leader(group.status().current_leader?, GroupId::TOPOLOGY).await.ok()?;
+        group.await_applied(index).await.ok()
     }
 
     /// The last process may have ended between learning that a shard had moved away, and erasing it.

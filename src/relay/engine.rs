@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::courier::{Answers, Courier};
 use super::ledger::Ledger;
-use super::{Arrival, Fault, Kind, Report, Route, SETTLE_PATIENCE, Settlement, Source, Target};
+use super::{Arrival, Break, Fault, Kind, Report, Route, SETTLE_PATIENCE, Settlement, Source, Target};
 
 /// The waits between attempts, which double up to the longest. With a first wait of zero there is no second attempt.
 #[derive(Clone, Copy)]
@@ -179,15 +179,19 @@ impl<R: Route> Run<'_, R> {
                     Err(error) => self.reopen(Fault::of(&error.context("the target")))?,
                 },
                 arrival = self.source.receive(), if room => {
-                    match arrival.map_err(of_source)? {
-                        Arrival::Messages(chunk) => self.ledger.add(chunk, limit - self.ledger.received()),
+                    let Arrival { messages, then } = arrival.map_err(of_source)?;
+                    self.ledger.add(messages.finish(), limit - self.ledger.received());
+                    match then.filter(|_| self.ledger.received() < limit) {
                         // Those before it are moved first.
-                        Arrival::Unfit(why) if !self.terms.rejects => (has_ended, ending) = (true, Err(unmovable(&why))),
-                        Arrival::Unfit(why) => {
+                        Some(Break::Unfit(why)) if !self.terms.rejects => {
+                            (has_ended, ending) = (true, Err(unmovable(&why)));
+                        }
+                        Some(Break::Unfit(why)) => {
                             let number = self.ledger.skip().start;
                             self.reject(number, &why).await?;
                         }
-                        Arrival::End => has_ended = true,
+                        Some(Break::End) => has_ended = true,
+                        None => {}
                     }
                 }
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if is_timed => has_ended = true,

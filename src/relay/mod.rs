@@ -5,6 +5,7 @@
 pub mod amqp091;
 pub mod amqp10;
 mod courier;
+mod either;
 mod engine;
 mod fault;
 mod ledger;
@@ -20,17 +21,32 @@ pub use engine::{BackOff, Terms, keep_running};
 pub use fault::{Fault, Kind};
 pub use peer::{Address, Login, Peer, Security, Socket};
 
-use crate::message::{Chunk, Message, Table};
+use crate::message::{ChunkBuilder, Message, Table};
+
+const ARRIVAL_BYTES: usize = 256 << 10;
 
 /// Messages are numbered from 0, in the order in which a source brings them.
 pub type Numbers = Range<u64>;
 
-pub enum Arrival {
-    Messages(Chunk),
+/// What a source has ready at one time.
+#[derive(Default)]
+pub struct Arrival {
+    messages: ChunkBuilder,
+    /// What comes behind them, in place of a message.
+    then: Option<Break>,
+}
+
+enum Break {
     /// Why one message cannot be taken.
     Unfit(String),
     /// Nothing more comes after [`Source::cancel`].
     End,
+}
+
+impl Arrival {
+    fn has_room(&self) -> bool {
+        self.then.is_none() && self.messages.size() < ARRIVAL_BYTES
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,7 +59,8 @@ pub enum Settlement {
 }
 
 pub trait Source: Send {
-    /// Cancelling it loses nothing. While it is not called, the broker is held back.
+    /// Waits for one delivery, and takes those that have come behind it. Cancelling it loses nothing.
+    /// While it is not called, the broker is held back.
     fn receive(&mut self) -> impl Future<Output = Result<Arrival>> + Send;
     fn settle(&mut self, numbers: Numbers, settlement: Settlement) -> impl Future<Output = Result<()>> + Send;
     /// Asks the broker to stop delivering.
@@ -133,8 +150,8 @@ pub struct Subscription {
 const SETTLE_PATIENCE: Duration = Duration::from_secs(10);
 const CLOSE_PATIENCE: Duration = Duration::from_secs(5);
 
-fn too_large(size: impl std::fmt::Display, limit: usize) -> Arrival {
-    Arrival::Unfit(format!("it has {size} bytes, and the limit is {limit}"))
+fn too_large(size: usize, limit: usize) -> Break {
+    Break::Unfit(format!("it has {size} bytes, and the limit is {limit}"))
 }
 
 async fn in_time<T>(patience: Duration, answer: impl Future<Output = T>) -> Result<T> {

@@ -7,12 +7,10 @@ use anyhow::{Context, Result, ensure};
 
 use super::Options;
 use crate::cli::api::Api;
-use crate::cli::endpoint::Endpoint;
+use crate::cli::endpoint::{AMQP_PORTS, Endpoint};
 use crate::cli::table::{items, text};
 use crate::relay::Peer;
 use crate::relay::amqp091::Connection;
-
-const AMQP_PORTS: [u16; 2] = [5672, 5671];
 
 pub struct Brokers {
     pub from: Api,
@@ -27,9 +25,9 @@ pub struct Brokers {
 fn http_of(url: &str, option: &str) -> Result<Endpoint> {
     let parse = || {
         if !url.starts_with("amqp") {
-            return Endpoint::parse(url, "http", [80, 443]);
+            return Endpoint::http(url);
         }
-        let amqp = Endpoint::parse(url, "amqp", AMQP_PORTS)?;
+        let amqp = Endpoint::amqp(url)?;
         ensure!(amqp.path.is_empty(), "every vhost is moved, so the URL must name none");
         Ok(amqp.at_port(if amqp.is_secure { 15671 } else { 15672 }))
     };
@@ -45,7 +43,7 @@ impl Brokers {
         let overview = from.get(&["overview"])?;
         ensure!(to.get(&["overview"])?["leveret_version"].is_string(), "--to is not a Leveret");
         let amqp = match options.from_amqp.as_ref().or(Some(&options.from).filter(|url| url.starts_with("amqp"))) {
-            Some(url) => Endpoint::parse(url, "amqp", AMQP_PORTS).context("--from-amqp")?,
+            Some(url) => Endpoint::amqp(url).context("--from-amqp")?,
             None => {
                 let protocol = if source.is_secure { "amqp/ssl" } else { "amqp" };
                 let listener = items(&overview["listeners"]).find(|listener| listener["protocol"] == protocol);

@@ -14,9 +14,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::backup::{MESSAGES, progress_bar};
 use super::interrupts::run_until_stopped;
 use super::print;
+use super::progress::{MESSAGES, progress_bar};
 use super::table::{table_of, text};
 use brokers::Brokers;
 use definitions::Definitions;

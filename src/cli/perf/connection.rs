@@ -6,14 +6,15 @@ use std::task::{self, Poll};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
 use tokio_rustls::TlsConnector;
 
-use crate::cli::endpoint::{self, Endpoint};
+use crate::cli::endpoint::Endpoint;
 use crate::frontend::amqp091::codec::{self, Frame, Long, Method, PROTOCOL_HEADER, put_method};
 use crate::message::TableBuilder;
+use crate::relay::Socket;
 
 pub const CHANNEL: u16 = 1;
 const FRAME_MAX: u32 = 128 << 10;
@@ -26,10 +27,6 @@ pub enum Event<'a> {
     Header(&'a [u8]),
     Body(&'a [u8]),
 }
-
-trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
-
-impl<S: AsyncRead + AsyncWrite + Unpin + Send> Socket for S {}
 
 pub struct Connection {
     /// Frames to send. Only append to it.
@@ -88,7 +85,7 @@ impl Connection {
             ticks
         });
         self.send(&Method::ConnectionTuneOk { channel_max: CHANNEL, frame_max, heartbeat });
-        let vhost = endpoint::decode(endpoint.path.strip_prefix('/').unwrap_or("/"))?;
+        let vhost = endpoint.vhost()?;
         self.call(&Method::ConnectionOpen { vhost: &vhost, reserved: "", insist: false }).await?;
         self.call(&Method::ChannelOpen { reserved: "" }).await
     }

@@ -23,7 +23,6 @@ pub use options::Options;
 use producer::Template;
 use report::Report;
 use run::Run;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::endpoint::Endpoint;
 use super::interrupts::Interrupts;
@@ -32,11 +31,9 @@ use crate::frontend::amqp091::codec::Method;
 
 pub fn run(options: Options) -> Result<()> {
     options.check()?;
-    let endpoint = Endpoint::parse(&options.url, "amqp", [5672, 5671])?;
+    let endpoint = Endpoint::amqp(&options.url)?;
     let tls = endpoint.is_secure.then(|| crate::tls::for_client(options.ca.as_deref())).transpose()?.map(Into::into);
-    // The usual soft limit is 1,024 files. If it cannot be raised, a failing connect says so.
-    let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    crate::machine::raise_max_open_files();
     let prefix = format!("perf-{:08x}", rand::random::<u32>());
     let queues = (1..=options.queues).map(|number| format!("{prefix}-{number}")).collect();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -3,11 +3,9 @@
 use std::borrow::Cow;
 
 use super::fault::{Result, fault};
+use crate::address::PREFIX;
 use crate::message::amqp10::{QUEUES, unquote};
-
-const TOPICS: &str = "amq.topic";
-/// FluxMQ's addresses, which the broker resolves.
-const SHARED: &str = "$queue/";
+use crate::message::mqtt;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Address<'a> {
@@ -20,7 +18,7 @@ pub enum Address<'a> {
         name: Cow<'a, str>,
         key: Option<Cow<'a, str>>,
     },
-    /// With its prefix. Where it is `keyed`, a message's subject is added to it.
+    /// One of FluxMQ's, with its prefix. Where it is `keyed`, a message's subject is added to it.
     Shared {
         address: Cow<'a, str>,
         keyed: bool,
@@ -55,16 +53,16 @@ impl<'a> Address<'a> {
         Some(match text.splitn(5, '/').collect::<Vec<_>>()[..] {
             ["$queue", _, ..] => shared(text.into(), false)?,
             [first, ..] if !first.is_empty() && capabilities.contains(&"queue") => {
-                shared(format!("{SHARED}{text}").into(), true)?
+                shared(format!("{PREFIX}{text}").into(), true)?
             }
             [first, ..] if !first.is_empty() && capabilities.contains(&"topic") => {
-                Self::Exchange { name: TOPICS.into(), key: Some(plain(text)?) }
+                Self::Exchange { name: mqtt::EXCHANGE.into(), key: Some(plain(text)?) }
             }
             ["", "management"] => Self::Management,
             ["", "queue"] => Self::Exchange { name: "".into(), key: None },
             [name] | ["", "queue", name] => Self::Queue { name: plain(name)?, made_if_missing: true },
             ["", "amq", "queue", name] => Self::Queue { name: plain(name)?, made_if_missing: false },
-            ["", "topic", key] => Self::Exchange { name: TOPICS.into(), key: Some(plain(key)?) },
+            ["", "topic", key] => Self::Exchange { name: mqtt::EXCHANGE.into(), key: Some(plain(key)?) },
             ["", "exchange", name] | ["", "exchange", name, ""] => Self::Exchange { name: plain(name)?, key: None },
             ["", "exchange", name, key] => Self::Exchange { name: plain(name)?, key: Some(plain(key)?) },
             _ => return None,

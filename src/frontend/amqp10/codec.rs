@@ -11,7 +11,7 @@ use crate::message::{Malformed, Reader};
 
 pub const HEADER: &[u8; 8] = b"AMQP\x00\x01\x00\x00";
 pub const SASL_HEADER: &[u8; 8] = b"AMQP\x03\x01\x00\x00";
-pub const FRAME_HEADER_BYTES: usize = 8;
+const FRAME_HEADER_BYTES: usize = 8;
 /// The types of frames.
 pub const AMQP: u8 = 0;
 pub const SASL: u8 = 1;

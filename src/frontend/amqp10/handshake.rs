@@ -91,7 +91,7 @@ async fn receive<'a>(socket: &mut Socket, kind: u8, buffer: &'a mut Vec<u8>) -> 
     Ok(frame.ok_or_else(|| fault!(AmqpError::DecodeError, "expected a frame of type {kind}"))?)
 }
 
-pub fn symbols<'a>(names: impl IntoIterator<Item = &'a str>) -> Array<Symbol> {
+fn symbols<'a>(names: impl IntoIterator<Item = &'a str>) -> Array<Symbol> {
     Array(names.into_iter().map(Symbol::from).collect())
 }
 

@@ -54,7 +54,7 @@ pub async fn publish(
     Query(options): Query<Options>,
     request: Request,
 ) -> Result<Json<Value>> {
-    let broker = broker.get().ok_or_else(|| Refusal::unavailable("the node is starting"))?;
+    let broker = broker.get().ok_or_else(Refusal::starting)?;
     let (headers, origin) = (request.headers(), client.origin_of(request.headers())?);
     let text = |name: &str| headers.get(name)?.to_str().ok();
     let principal = match text("x-fluxmq-username").zip(text(AUTHORIZATION.as_str())) {

@@ -52,8 +52,7 @@ impl<S: Sync> FromRequestParts<S> for Listing {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        let given =
-            Query::<Parameters>::try_from_uri(&parts.uri).map_err(|why| Refusal::bad_request(why.body_text()))?.0;
+        let given = Query::<Parameters>::try_from_uri(&parts.uri)?.0;
         let is_on = |flag: &str| flag.eq_ignore_ascii_case("true");
         let number = |text: &str, most| text.parse().ok().filter(|number| (1..=most).contains(number));
         let size = given.page_size.as_deref().unwrap_or("100");

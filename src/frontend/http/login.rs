@@ -59,7 +59,7 @@ impl Caller {
     }
 
     /// Seeing needs no more than this. Changing or reading messages also needs a permission, even of an administrator.
-    pub fn sees(&self, vhost: &Vhost) -> bool {
+    fn sees(&self, vhost: &Vhost) -> bool {
         self.principal.may_enter(vhost) || self.is(Role::Administrator)
     }
 
@@ -182,7 +182,7 @@ pub async fn require(
     mut request: Request,
     next: Next,
 ) -> Result<Response> {
-    let broker = broker.get().ok_or_else(|| Refusal::unavailable("the node is starting"))?.clone();
+    let broker = broker.get().ok_or_else(Refusal::starting)?.clone();
     let (headers, origin) = (request.headers(), client.origin_of(request.headers())?);
     // A page that asks for its cookie is not logged in by a password that the browser remembers, nor asked for one.
     let principal = match headers.contains_key(session::BY_COOKIE) {

@@ -1,10 +1,9 @@
-//! Beyond RabbitMQ: browsing and moving messages, the groups of streams, and a queue's arguments.
+//! Beyond RabbitMQ: browsing and moving messages.
 
 use axum::body::Bytes;
 use axum::extract::{Path, Query};
-use axum::http::StatusCode;
 use axum::response::Response;
-use axum::routing::{delete, get, post};
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -17,11 +16,10 @@ use super::reply::{Refusal, Result, json_bytes, parse, write_list};
 use crate::auth::Right;
 use crate::blocking::aside;
 use crate::broker::Cursor;
-use crate::definitions::Object;
 use crate::ids::{Name, QueueId};
-use crate::message::{BLIND_COPIES, Message, json};
-use crate::queue::{IdText, Outline, Parcel, State, parse_ids};
-use crate::topology::{Command, InEffect, PolicyKind, ShardKind};
+use crate::message::{BLIND_COPIES, Message};
+use crate::queue::{IdText, Parcel, State, parse_ids};
+use crate::topology::ShardKind;
 
 const MAX_COUNT: u32 = 1000;
 
@@ -30,9 +28,6 @@ pub fn routes() -> Router<Started> {
         .route("/queues/{vhost}/{name}/messages", get(browse))
         .route("/queues/{vhost}/{name}/redrive", post(|caller, path, body| relocate(caller, path, body, false)))
         .route("/queues/{vhost}/{name}/move", post(|caller, path, body| relocate(caller, path, body, true)))
-        .route("/queues/{vhost}/{name}/arguments", get(show_arguments).patch(change_arguments))
-        .route("/queues/{vhost}/{name}/groups", get(list_groups))
-        .route("/queues/{vhost}/{name}/groups/{group}", delete(delete_group))
         .route("/delayed-messages/{vhost}", get(browse_delayed))
 }
 
@@ -77,7 +72,7 @@ type Asked = std::result::Result<Query<Paging>, axum::extract::rejection::QueryR
 
 impl Paging {
     fn read(asked: Asked) -> Result<(Self, Cursor)> {
-        let Query(paging) = asked.map_err(|why| Refusal::bad_request(why.body_text()))?;
+        let Query(paging) = asked?;
         if !(1..=MAX_COUNT).contains(&paging.count) {
             return Err(Refusal::bad_request(format!("count must be from 1 to {MAX_COUNT}")));
         }
@@ -209,45 +204,4 @@ async fn relocate(
     let mut answer = json!(moved);
     answer["cursor"] = next.map(|next| next.encode()).into();
     Ok(Json(answer))
-}
-
-async fn list_groups(caller: Caller, Path(path): Path<(Name, Name)>) -> Result<Json<Outline>> {
-    let stream = find(&caller, Right::Read, &path)?;
-    Ok(Json(caller.broker.outline(&stream).await?))
-}
-
-async fn delete_group(caller: Caller, Path((vhost, name, group)): Path<(Name, Name, Name)>) -> Result<StatusCode> {
-    let stream = find(&caller, Right::Configure, &(vhost, name))?;
-    caller.broker.delete_group(&stream, &group).await?;
-    Ok(StatusCode::NO_CONTENT)
-}
-
-async fn show_arguments(caller: Caller, Path((vhost, name)): Path<(Name, Name)>) -> Result<Json<Vec<Value>>> {
-    let vhost = caller.vhost(&vhost)?;
-    let queue = vhost.queues.get(&name).ok_or_else(Refusal::not_found)?;
-    Ok(Json(vhost.arguments_in_effect(queue, |InEffect { name, value, policy }| {
-        let origin = match policy.map(|policy| policy.kind) {
-            None => "argument",
-            Some(PolicyKind::User) => "policy",
-            Some(PolicyKind::Operator) => "operator_policy",
-        };
-        json!({
-            "name": String::from_utf8_lossy(name), "value": json::value_of(value), "origin": origin,
-            "policy": policy.map(|policy| &policy.name), "declared": queue.arguments.get(name).map(json::value_of),
-        })
-    })))
-}
-
-async fn change_arguments(caller: Caller, Path(path): Path<(Name, Name)>, body: Bytes) -> Result<Json<Value>> {
-    let queue = find(&caller, Right::Configure, &path)?;
-    let changes = json::from_json(&parse::<Object>(&body)?.0)?;
-    let arguments = queue.arguments_with(&changes);
-    // Changes add up, and a client must be able to declare the result.
-    let most = queue.arguments.view().entries().len().max(caller.broker.settings.frame_max as usize);
-    if arguments.view().entries().len() > most {
-        return Err(Refusal::bad_request(format!("the queue's arguments may have at most {most} bytes")));
-    }
-    caller.principal.check_queue_arguments(caller.vhost(&queue.vhost)?, &queue.name, &arguments)?;
-    caller.broker.change(Command::ChangeArguments(queue.target.queue, changes)).await?;
-    Ok(Json(json::to_json(arguments.view())))
 }

@@ -286,7 +286,7 @@ async fn scrape(broker: Arc<Broker>, per_object: bool) -> Response {
 
 /// It names no vhost, queue or user, and so needs no login.
 pub async fn of_node(State(broker): State<Started>) -> Result<Response> {
-    Ok(scrape(broker.get().ok_or_else(|| Refusal::unavailable("the node is starting"))?.clone(), false).await)
+    Ok(scrape(broker.get().ok_or_else(Refusal::starting)?.clone(), false).await)
 }
 
 pub async fn of_queues(caller: Monitor) -> Response {

@@ -1,5 +1,6 @@
 //! The HTTP port: probes, metrics, the web console, and the management API under RabbitMQ's paths.
 
+mod arguments;
 mod assets;
 mod attention;
 mod backup;
@@ -10,6 +11,7 @@ mod cluster;
 mod connections;
 mod definitions;
 mod exchanges;
+mod groups;
 mod health;
 mod limits;
 mod listing;
@@ -57,6 +59,7 @@ pub type Started = Arc<OnceLock<Arc<Broker>>>;
 
 pub fn routes(broker: Started) -> Router {
     let api = [
+        arguments::routes(),
         attention::routes(),
         backup::routes(),
         bindings::routes(),
@@ -65,6 +68,7 @@ pub fn routes(broker: Started) -> Router {
         connections::routes(),
         definitions::routes(),
         exchanges::routes(),
+        groups::routes(),
         health::routes(),
         limits::routes(),
         messages::routes(),

@@ -1,6 +1,7 @@
 //! Errors and request bodies, in the shapes that RabbitMQ's API has.
 
 use axum::Json;
+use axum::extract::rejection::QueryRejection;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
@@ -41,6 +42,10 @@ impl Refusal {
         Self { status: StatusCode::UNAUTHORIZED, error: "not_authorised", reason: reason.into() }
     }
 
+    pub fn starting() -> Self {
+        Self::unavailable("the node is starting")
+    }
+
     pub fn unavailable(reason: impl Into<String>) -> Self {
         Self { status: StatusCode::SERVICE_UNAVAILABLE, error: "unavailable", reason: reason.into() }
     }
@@ -54,6 +59,12 @@ impl From<Error> for Refusal {
             Code::InternalError => Self::unavailable(error.text),
             _ => Self::bad_request(error.text),
         }
+    }
+}
+
+impl From<QueryRejection> for Refusal {
+    fn from(rejection: QueryRejection) -> Self {
+        Self::bad_request(rejection.body_text())
     }
 }
 

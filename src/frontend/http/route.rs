@@ -41,7 +41,7 @@ async fn trace(
 ) -> Result<Json<Value>> {
     let vhost = caller.vhost(&vhost)?;
     let exchange = vhost.exchange(&from_path(name))?;
-    let Query(Sample { routing_key, properties }) = sample.map_err(|why| Refusal::bad_request(why.body_text()))?;
+    let Query(Sample { routing_key, properties }) = sample?;
     if routing_key.len() > MAX_KEY_BYTES {
         return Err(Refusal::bad_request(format!("routing_key may have at most {MAX_KEY_BYTES} bytes")));
     }

@@ -1,6 +1,5 @@
 //! Consumes one queue.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -13,9 +12,8 @@ use lapin::protocol::basic::gen_properties;
 use super::connection::{Connection, explain, fields, lost, short};
 use super::pipe::Valve;
 use crate::message::{ChunkBuilder, Message, Properties};
-use crate::relay::{Arrival, Numbers, SETTLE_PATIENCE, Settlement, Source, Subscription, in_time, too_large};
+use crate::relay::{Arrival, Break, Numbers, SETTLE_PATIENCE, Settlement, Source, Subscription, in_time, too_large};
 
-const CHUNK_BYTES: usize = 256 << 10;
 /// Lapin's thread wakes a waiting consumer for each message, which costs more than reading it. So one whose prefetch
 /// lets a batch gather looks again after this long, before it waits.
 const LINGER: Duration = Duration::from_millis(1);
@@ -23,7 +21,6 @@ const LINGER: Duration = Duration::from_millis(1);
 pub struct Consumer {
     connection: Connection,
     deliveries: lapin::Consumer,
-    arrivals: VecDeque<Arrival>,
     delivered: u64,
     /// A buffer to encode them in.
     properties: Vec<u8>,
@@ -67,7 +64,6 @@ impl Consumer {
         Ok(Self {
             deliveries: connection.call(consume).await?,
             connection,
-            arrivals: VecDeque::new(),
             delivered: 0,
             properties: Vec::new(),
             max_message_bytes: subscription.max_message_bytes,
@@ -79,14 +75,10 @@ impl Consumer {
     }
 
     /// Returns what has to be told in place of a message.
-    fn store(
-        &mut self,
-        delivery: Option<lapin::Result<Delivery>>,
-        chunk: &mut ChunkBuilder,
-    ) -> Result<Option<Arrival>> {
+    fn store(&mut self, delivery: Option<lapin::Result<Delivery>>, chunk: &mut ChunkBuilder) -> Result<Option<Break>> {
         let Delivery { delivery_tag, exchange, routing_key, properties, data, .. } = match delivery {
             Some(delivery) => delivery.map_err(explain)?,
-            None if self.is_cancelled => return Ok(Some(Arrival::End)),
+            None if self.is_cancelled => return Ok(Some(Break::End)),
             None => bail!("the broker cancelled the consumer"),
         };
         // A settlement names a message by its number.
@@ -99,15 +91,16 @@ impl Consumer {
         let encoded = gen_properties(&properties)(std::mem::take(&mut self.properties).into());
         self.properties = encoded.map_err(|why| anyhow!("cannot encode properties: {why}"))?.into_inner().0;
         if let Err(why) = Properties::parse(&self.properties) {
-            return Ok(Some(Arrival::Unfit(format!("its properties are malformed: {why}"))));
+            return Ok(Some(Break::Unfit(format!("its properties are malformed: {why}"))));
         }
         let (exchange, routing_key) = (exchange.as_str().as_bytes(), routing_key.as_str().as_bytes());
         chunk.push(&Message { exchange, routing_key, properties: &self.properties, body: &data });
         Ok(None)
     }
+}
 
-    /// Waits for one delivery, and takes those that have come behind it.
-    async fn read(&mut self) -> Result<()> {
+impl Source for Consumer {
+    async fn receive(&mut self) -> Result<Arrival> {
         let mut next = self.deliveries.next().now_or_never();
         if next.is_none() && self.lingers {
             tokio::time::sleep(LINGER).await;
@@ -121,27 +114,14 @@ impl Consumer {
                 () = waiting.0.abandoned() => return Err(lost()),
             });
         }
-        let (mut chunk, mut other) = (ChunkBuilder::default(), None);
+        let mut arrival = Arrival::default();
         while let Some(delivery) = next {
-            other = self.store(delivery, &mut chunk)?;
-            let wants_more = other.is_none() && chunk.size() < CHUNK_BYTES;
-            next = wants_more.then(|| self.deliveries.next().now_or_never()).flatten();
+            arrival.then = self.store(delivery, &mut arrival.messages)?;
+            next = arrival.has_room().then(|| self.deliveries.next().now_or_never()).flatten();
         }
-        self.connection.valve.0.limit(chunk.size());
+        self.connection.valve.0.limit(arrival.messages.size());
         self.connection.valve.0.expect(self.max_arrival_bytes);
-        self.arrivals.extend((chunk.count() > 0).then(|| Arrival::Messages(chunk.finish())).into_iter().chain(other));
-        Ok(())
-    }
-}
-
-impl Source for Consumer {
-    async fn receive(&mut self) -> Result<Arrival> {
-        loop {
-            match self.arrivals.pop_front() {
-                Some(arrival) => return Ok(arrival),
-                None => self.read().await?,
-            }
-        }
+        Ok(arrival)
     }
 
     async fn settle(&mut self, numbers: Numbers, settlement: Settlement) -> Result<()> {

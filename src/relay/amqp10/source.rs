@@ -1,6 +1,6 @@
 //! Receives from one address.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow};
 use fe2o3_amqp::link::delivery::DeliveryInfo;
@@ -16,17 +16,15 @@ use super::{Session, Whole, of_session, refusal, unique};
 use crate::message::amqp10::{Sections, subject};
 use crate::message::{ChunkBuilder, Message};
 use crate::relay::{
-    Arrival, Kind, Numbers, Peer, SETTLE_PATIENCE, Settlement, Source, Subscription, in_time, too_large,
+    Arrival, Break, Kind, Numbers, Peer, SETTLE_PATIENCE, Settlement, Source, Subscription, in_time, too_large,
 };
 
 const SELECTOR: &str = "apache.org:selector-filter:string";
-const CHUNK_BYTES: usize = 256 << 10;
 
 pub struct Receiver {
     session: Session,
     link: fe2o3_amqp::Receiver,
     subscription: Subscription,
-    arrivals: VecDeque<Arrival>,
     unsettled: BTreeMap<u64, DeliveryInfo>,
     received: u64,
     credit: usize,
@@ -59,7 +57,6 @@ impl Receiver {
             session,
             link,
             subscription: subscription.clone(),
-            arrivals: VecDeque::new(),
             unsettled: BTreeMap::new(),
             received: 0,
             credit: 0,
@@ -78,7 +75,7 @@ impl Receiver {
         Ok(())
     }
 
-    fn store(&self, message: Whole, chunk: &mut ChunkBuilder) -> Result<Option<Arrival>> {
+    fn store(&self, message: Whole, chunk: &mut ChunkBuilder) -> Result<Option<Break>> {
         let (encoded, mut properties) = (serde_amqp::to_vec(&Serializable(message))?, Vec::new());
         let stored = Sections::parse(&encoded)?.store(&mut properties)?;
         let (properties, body, limit) = (stored.properties, &*stored.body, self.subscription.max_message_bytes);
@@ -88,12 +85,17 @@ impl Receiver {
         chunk.push(&Message { exchange: b"", routing_key: subject(properties).unwrap_or_default(), properties, body });
         Ok(None)
     }
+}
 
-    /// Waits for one delivery, and takes those that have come behind it.
-    async fn read(&mut self) -> Result<()> {
+impl Source for Receiver {
+    async fn receive(&mut self) -> Result<Arrival> {
+        if self.is_cancelled {
+            // What is still on its way is sent again, once the link has closed.
+            return Ok(Arrival { then: Some(Break::End), ..Arrival::default() });
+        }
         self.grant().await?;
-        let (mut next, mut chunk) = (Some(self.link.recv::<Body<LazyValue>>().await), ChunkBuilder::default());
-        let (mut unfit, mut largest) = (None, 0);
+        let mut next = Some(self.link.recv::<Body<LazyValue>>().await);
+        let (mut arrival, mut largest) = (Arrival::default(), 0);
         while let Some(delivery) = next {
             let (delivery, message) = match delivery {
                 Ok(delivery) => {
@@ -105,29 +107,16 @@ impl Receiver {
             };
             self.unsettled.insert(self.received, delivery);
             (self.received, self.credit) = (self.received + 1, self.credit.saturating_sub(1));
-            let before = chunk.size();
-            let stored = message.and_then(|message| self.store(message, &mut chunk));
-            unfit = stored.unwrap_or_else(|why| Some(Arrival::Unfit(format!("it is malformed: {why}"))));
-            largest = largest.max(chunk.size() - before);
-            let wants_more = unfit.is_none() && chunk.size() < CHUNK_BYTES;
-            next = wants_more.then(|| self.link.recv().now_or_never()).flatten();
+            let before = arrival.messages.size();
+            let stored = message.and_then(|message| self.store(message, &mut arrival.messages));
+            arrival.then = stored.unwrap_or_else(|why| Some(Break::Unfit(format!("it is malformed: {why}"))));
+            largest = largest.max(arrival.messages.size() - before);
+            next = arrival.has_room().then(|| self.link.recv().now_or_never()).flatten();
         }
-        self.expected_bytes = if unfit.is_some() { self.expected_bytes } else { largest.max(self.expected_bytes / 4) };
-        self.arrivals.extend((chunk.count() > 0).then(|| Arrival::Messages(chunk.finish())).into_iter().chain(unfit));
-        Ok(())
-    }
-}
-
-impl Source for Receiver {
-    async fn receive(&mut self) -> Result<Arrival> {
-        loop {
-            match self.arrivals.pop_front() {
-                Some(arrival) => return Ok(arrival),
-                // What is still on its way is sent again, once the link has closed.
-                None if self.is_cancelled => return Ok(Arrival::End),
-                None => self.read().await?,
-            }
+        if arrival.then.is_none() {
+            self.expected_bytes = largest.max(self.expected_bytes / 4);
         }
+        Ok(arrival)
     }
 
     async fn settle(&mut self, numbers: Numbers, settlement: Settlement) -> Result<()> {

@@ -17,7 +17,6 @@ pub const MAX_PROPERTY_BYTES: usize = 64 << 10;
 pub const MAX_REMAINING_BYTES: usize = (1 << 28) - 1;
 
 pub const PUBLISH: u8 = 0x30;
-pub const PUBREL: u8 = 0x62;
 pub const SUBACK: u8 = 0x90;
 pub const UNSUBACK: u8 = 0xB0;
 pub const PINGRESP: [u8; 2] = [0xD0, 0];
@@ -40,6 +39,6 @@ pub mod code {
 pub enum Ack {
     Puback = 0x40,
     Pubrec = 0x50,
-    Pubrel = PUBREL as isize,
+    Pubrel = 0x62,
     Pubcomp = 0x70,
 }
