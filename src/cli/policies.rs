@@ -5,6 +5,7 @@ use clap::builder::NonEmptyStringValueParser;
 use serde_json::{Map, Value, json};
 
 use super::api::{Api, ApiOptions};
+use super::table::text;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -48,8 +49,7 @@ enum Action {
 }
 
 fn row(policy: &Value) -> String {
-    let cell = |key| policy[key].as_str().map_or_else(|| policy[key].to_string(), String::from);
-    ["name", "pattern", "apply-to", "priority", "definition"].map(cell).join("\t")
+    ["name", "pattern", "apply-to", "priority", "definition"].map(|key| text(&policy[key])).join("\t")
 }
 
 pub fn run(options: Options) -> Result<()> {

@@ -5,6 +5,7 @@ use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
 use super::api::{Api, ApiOptions};
+use super::table::text;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -35,8 +36,8 @@ pub fn run(options: Options) -> Result<()> {
     let (text, json) = match &options.action {
         Action::List => {
             let vhosts = api.get(&["vhosts"]).context("cannot list the vhosts")?;
-            let names = vhosts.as_array().and_then(|all| all.iter().map(|vhost| vhost["name"].as_str()).collect());
-            let mut names: Vec<_> = names.context("the answer is not a list of vhosts")?;
+            let all = vhosts.as_array().context("the answer is not a list of vhosts")?;
+            let mut names = Vec::from_iter(all.iter().map(|vhost| text(&vhost["name"])));
             names.sort_unstable();
             (names.join("\n"), vhosts)
         }

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -96,4 +96,15 @@ fn a_url_without_a_password_takes_it_from_a_variable() {
         leveret().args(["vhosts", "list", "--url", &url]).env("LEVERET_PASSWORD", password).output().unwrap().status
     };
     assert_eq!(["admin", "admin:wrong"].map(|login| status(login).code()), [Some(0), Some(4)]);
+}
+
+#[test]
+fn a_listed_name_cannot_steer_the_terminal() {
+    let node = Node::start();
+    let policy = json!({ "pattern": "", "definition": { "max-length": 1 } });
+    assert_eq!([node.put("/api/vhosts/%1B", &json!({})).0, node.put("/api/policies/%2f/%1B", &policy).0], [201; 2]);
+    for command in ["vhosts", "policies"] {
+        let listed = String::from_utf8(node.cli(&[command, "list"], "").stdout).unwrap();
+        assert!(listed.contains(r"\u{1b}") && !listed.contains('\u{1b}'), "{listed:?}");
+    }
 }

@@ -1,5 +1,8 @@
 //! The stated limits, and the settings that move them.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+
 use leveret::frontend::amqp091::codec::{Long, METHOD, PROTOCOL_HEADER};
 use leveret::message::Property;
 
@@ -89,4 +92,44 @@ fn a_handshake_that_stalls_at_any_step_is_dropped_and_a_finished_one_is_not() {
     stalled[2].log_in().tune(2047, FRAME_MAX, 0);
     stalled.iter_mut().for_each(Wire::expect_hang_up);
     finished.sync();
+}
+
+/// Sends the head of a request that announces a body of this length, as `guest`.
+fn begin_request(node: &Node, request: &str, length: usize) -> TcpStream {
+    let (mut socket, login) = (node.socket([HTTP_PORT, HTTPS_PORT]).0, node.basic_login());
+    let headers = format!("authorization: {login}\r\ncontent-length: {length}\r\nexpect: 100-continue");
+    socket.write_all(format!("{request} HTTP/1.1\r\n{headers}\r\n\r\n").as_bytes()).unwrap();
+    // The broker asks for the body once the login has passed.
+    assert_eq!(next_status(&socket), "HTTP/1.1 100 Continue");
+    socket
+}
+
+/// Reads the head of one answer, and nothing after it.
+fn next_status(socket: &TcpStream) -> String {
+    let lines = BufReader::with_capacity(1, socket).lines().map(Result::unwrap);
+    Vec::from_iter(lines.take_while(|line| !line.is_empty())).first().cloned().unwrap_or_default()
+}
+
+#[test]
+fn an_http_publish_whose_body_stalls_is_answered_with_408() {
+    let node = Node::new().setting("HANDSHAKE_TIMEOUT_SECONDS", "1").started();
+    let requests = ["POST /publish", "POST /api/exchanges/%2f/amq.topic/publish"];
+    for socket in requests.map(|request| begin_request(&node, request, 100)) {
+        assert_eq!(next_status(&socket), "HTTP/1.1 408 Request Timeout");
+    }
+}
+
+#[test]
+fn http_clients_that_never_log_in_make_room_for_a_probe_and_others_do_not() {
+    let authority = Authority::new();
+    // That leaves four sockets to HTTP, and no TLS handshake times out during the test.
+    let node = authority.node().max_open_files(832).setting("HANDSHAKE_TIMEOUT_SECONDS", "600").started();
+    let body = r#"{"topic":"a"}"#;
+    let mut logged_in = begin_request(&node, "POST /publish", body.len());
+    for port in [HTTP_PORT, HTTPS_PORT] {
+        let _silent = [(); 8].map(|()| TcpStream::connect((&*node.host, port)).unwrap());
+        wait_until("a probe gets through", || node.is_ready());
+    }
+    logged_in.write_all(body.as_bytes()).unwrap();
+    assert_eq!(next_status(&logged_in), "HTTP/1.1 200 OK");
 }

@@ -113,3 +113,12 @@ fn files_that_do_not_fit_stop_the_start_with_their_names() {
     }
     assert!(complaint(Node::new().setting("TLS_KEY", "k")).contains("tls_key needs tls_certificate"));
 }
+
+#[test]
+fn the_overview_says_which_listeners_have_tls() {
+    let authority = Authority::new();
+    let overview = authority.node().started().api("overview");
+    let secure = overview["listeners"].as_array().unwrap().iter().filter(|listener| listener["tls"] == true);
+    let protocols = Vec::from_iter(secure.map(|listener| &listener["protocol"]));
+    assert_eq!(protocols, ["amqp/ssl", "https", "https/web-mqtt", "mqtt/ssl"]);
+}

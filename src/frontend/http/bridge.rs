@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::body::Bytes;
-use axum::extract::{FromRequest, Query, Request, State};
+use axum::extract::{Query, Request, State};
 use axum::http::StatusCode;
 use axum::http::header::AUTHORIZATION;
 use axum::{Extension, Json};
@@ -13,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::Started;
 use super::login::{self, Client};
+use super::publish::read_body;
 use super::reply::{Refusal, Result};
 use crate::broker::Credentials;
 use crate::error::{Code, Error};
@@ -43,7 +43,6 @@ fn forbidden(reason: impl Into<String>) -> Refusal {
 fn refusal(error: Error) -> Refusal {
     match error.code {
         Code::AccessRefused | Code::NotAllowed => forbidden(error.text),
-        Code::ConnectionForced => Refusal::unavailable(error.text),
         _ => error.into(),
     }
 }
@@ -65,12 +64,15 @@ pub async fn publish(
         _ => login::log_in(broker, headers, &origin).await.flatten(),
     };
     let principal = principal.ok_or_else(Refusal::not_logged_in)?;
+    client.logged_in.notify_one();
     if login::is_cross_site(headers) {
         return Err(forbidden("a page of another site cannot publish"));
     }
 
-    let too_large = |_| Refusal::bad_request(format!("the body is incomplete, or exceeds {MAX_BODY_BYTES} bytes"));
-    let body = Bytes::from_request(request, &()).await.map_err(too_large)?;
+    let body = read_body(request, &broker.settings).await.map_err(|refusal| match refusal.status {
+        StatusCode::PAYLOAD_TOO_LARGE => Refusal::bad_request(format!("the body exceeds {MAX_BODY_BYTES} bytes")),
+        _ => refusal,
+    })?;
     let Body { topic, payload, qos, retain } = crate::definitions::parse(&body, |_| {})?;
     let bad = |field: &str, why: &str| Refusal::bad_request(format!("{field}: {why}"));
     check_topic(&topic).map_err(|error| bad("topic", &error.text))?;

@@ -14,6 +14,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::*;
+use tokio::sync::Notify;
 
 use super::reply::{Refusal, Result};
 use super::{Started, session};
@@ -28,6 +29,8 @@ pub const PROTOCOL: &str = "HTTP";
 pub struct Client {
     pub origin: Origin,
     pub unannounced: bool,
+    /// Told of each request that passes the login. From the first on, the connection is not evicted.
+    pub logged_in: Notify,
 }
 
 impl Client {
@@ -199,6 +202,7 @@ pub async fn require(
         topology: broker.topology.current(),
         broker,
     };
+    client.logged_in.notify_one();
     let (user, peer, method) = (caller.principal.name.clone(), origin.peer, request.method().clone());
     caller.require(Role::Management).inspect_err(|refusal| {
         audit!("login refused", protocol = PROTOCOL, %peer, user = &*user, reason = refusal.reason);

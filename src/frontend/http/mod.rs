@@ -44,6 +44,7 @@ use axum::routing::{get, post};
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use tokio::sync::Notify;
 
 use super::transport::Arrival;
 use crate::broker::Broker;
@@ -103,8 +104,9 @@ pub fn routes(broker: Started) -> Router {
 }
 
 pub async fn converse(Arrival { socket, origin, unannounced }: Arrival, routes: Router) {
-    let (routes, client) = (TowerToHyperService::new(routes), Arc::new(Client { origin, unannounced }));
-    let service = service_fn(move |mut request: Request<hyper::body::Incoming>| {
+    let (routes, eviction) = (TowerToHyperService::new(routes), socket.eviction());
+    let client = Arc::new(Client { origin, unannounced, logged_in: Notify::new() });
+    let service = service_fn(|mut request: Request<hyper::body::Incoming>| {
         request.extensions_mut().insert(client.clone());
         // RabbitMQ ignores a slash at the end of a path, and NServiceBus sends one.
         if let Some(path) = request.uri().path().strip_suffix('/').filter(|path| !path.is_empty())
@@ -116,7 +118,14 @@ pub async fn converse(Arrival { socket, origin, unannounced }: Arrival, routes: 
     });
     let mut server = hyper::server::conn::http1::Builder::new();
     server.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE);
-    _ = server.serve_connection(TokioIo::new(socket), service).await;
+    let mut connection = std::pin::pin!(server.serve_connection(TokioIo::new(socket), service));
+    tokio::select! {
+        biased;
+        _ = &mut connection => return,
+        () = client.logged_in.notified() => {}
+        () = eviction => return,
+    }
+    _ = connection.await;
 }
 
 async fn ready(State(broker): State<Started>) -> (StatusCode, String) {

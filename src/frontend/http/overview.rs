@@ -50,7 +50,7 @@ pub fn routes() -> Router<Started> {
 
 fn listeners(node: &NodeReport) -> impl Iterator<Item = Value> {
     node.listeners.iter().map(|(protocol, port)| {
-        let tls = protocol.ends_with("/ssl") || protocol == "https";
+        let tls = protocol.ends_with("/ssl") || protocol.starts_with("https");
         json!({ "node": node.name, "protocol": protocol, "ip_address": node.bind, "port": port, "tls": tls })
     })
 }

@@ -24,12 +24,14 @@ use crate::error::Code;
 use crate::ids::Name;
 use crate::message::{Message, json};
 use crate::queue::Outcome;
+use crate::settings::Settings;
 
 /// RabbitMQ's limit.
 const MAX_BODY_BYTES: usize = 20_000_000;
 /// A longer body waits for room in the node's memory, and then must not keep others waiting for long.
 const LARGE_BYTES: usize = 1 << 20;
-const BODY_PATIENCE: Duration = Duration::from_secs(60);
+/// A body may take as long as this many handshakes, so one setting allows for slow links.
+const BODY_HANDSHAKES: u32 = 6;
 
 pub fn routes() -> Router<Started> {
     Router::new()
@@ -46,17 +48,19 @@ struct Publication {
     properties: Object,
 }
 
-async fn read_body(request: Request) -> Result<Bytes> {
+/// Its client keeps a socket and memory meanwhile, so a body has a limited time to arrive.
+pub async fn read_body(request: Request, settings: &Settings) -> Result<Bytes> {
+    let patience = BODY_HANDSHAKES * Duration::from_secs(settings.handshake_timeout_seconds.into());
     let refusal = |status, reason| Refusal { status, ..Refusal::bad_request(reason) };
-    let late = |_| refusal(StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive in {BODY_PATIENCE:?}"));
-    let body = tokio::time::timeout(BODY_PATIENCE, Bytes::from_request(request, &())).await.map_err(late)?;
+    let late = |_| refusal(StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive in {patience:?}"));
+    let body = tokio::time::timeout(patience, Bytes::from_request(request, &())).await.map_err(late)?;
     body.map_err(|why| refusal(why.status(), why.body_text()))
 }
 
 async fn publish(caller: Caller, Path((vhost, name)): Path<(Name, Name)>, request: Request) -> Result<Json<Value>> {
     let size = request.body().size_hint().upper().unwrap_or(u64::MAX).min(MAX_BODY_BYTES as u64) as usize;
     let _room = if size > LARGE_BYTES { Some(caller.broker.admit_upload(size).await) } else { None };
-    let body = read_body(request).await?;
+    let body = read_body(request, &caller.broker.settings).await?;
     let exchange = &caller.vhost(&vhost)?.exchange(&from_path(name))?.def.name;
     let Publication { routing_key, payload, payload_encoding, properties } = aside(body.len(), || parse(&body))?;
     let body = match payload_encoding.as_deref() {

@@ -56,7 +56,7 @@ impl From<Error> for Refusal {
         match error.code {
             Code::NotFound | Code::NotAllowed => Self::not_found(),
             Code::AccessRefused => Self::not_authorised(&error.text),
-            Code::InternalError => Self::unavailable(error.text),
+            Code::InternalError | Code::ConnectionForced => Self::unavailable(error.text),
             _ => Self::bad_request(error.text),
         }
     }

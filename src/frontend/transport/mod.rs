@@ -1,6 +1,7 @@
 //! What lies under every protocol: accepting connections, the PROXY header, TLS and WebSocket.
 
 mod proxy;
+mod slots;
 mod socket;
 mod tls;
 mod websocket;
@@ -13,10 +14,11 @@ use std::time::Duration;
 use anyhow::Context as _;
 use ipnet::IpNet;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 
 use crate::broker::Origin;
 use crate::settings::Settings;
+use slots::{Slot, Slots};
 pub use socket::Socket;
 use socket::Stream;
 
@@ -79,6 +81,8 @@ impl Arrival {
 pub struct Ports {
     transport: Arc<Transport>,
     ports: Vec<(Port, bool)>,
+    /// When all slots are taken, a client that has not logged in makes room for the next.
+    evicts: bool,
 }
 
 impl Transport {
@@ -93,10 +97,12 @@ impl Transport {
         let bind = |(name, port): (&str, u16)| {
             Ok((Port::bind(&name.to_uppercase(), SocketAddr::new(settings.bind, port))?, name == secure))
         };
-        Ok(Ports { transport: self.clone(), ports: wanted.map(bind).collect::<anyhow::Result<_>>()? })
+        let ports = wanted.map(bind).collect::<anyhow::Result<_>>()?;
+        // HTTP serves clients that never log in, and they must not keep the probes out.
+        Ok(Ports { transport: self.clone(), ports, evicts: plain == "http" })
     }
 
-    async fn greet(&self, mut stream: TcpStream, slot: OwnedSemaphorePermit, secure: bool) -> io::Result<Arrival> {
+    async fn greet(&self, mut stream: TcpStream, slot: Slot, secure: bool) -> io::Result<Arrival> {
         let canonical = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
         let (peer, local) = (canonical(stream.peer_addr()?), canonical(stream.local_addr()?));
         let (mut origin, mut unannounced) =
@@ -116,19 +122,19 @@ impl Transport {
                 Stream::Secure(stream)
             }
         };
-        Ok(Arrival { socket: Socket { stream, _slot: Some(slot) }, origin, unannounced })
+        Ok(Arrival { socket: Socket { stream, slot: Some(slot) }, origin, unannounced })
     }
 }
 
 impl Ports {
     /// Listens at once, and accepts for as long as the future runs. Without a free slot, connections wait in the
-    /// kernel's backlog, so that they never use up the file descriptors that storage needs.
+    /// kernel's backlog.
     pub fn serve<C, F>(self, slots: Arc<Semaphore>, converse: C) -> anyhow::Result<impl Future<Output = ()> + use<C, F>>
     where
         C: Fn(Arrival) -> F + Clone + Send + 'static,
         F: Future<Output = ()> + Send + 'static,
     {
-        let mut listeners = Vec::new();
+        let (mut listeners, slots) = (Vec::new(), Slots::new(slots, self.evicts));
         for (port, secure) in self.ports {
             listeners.push(accept(port.listen()?, secure, self.transport.clone(), slots.clone(), converse.clone()));
         }
@@ -143,11 +149,10 @@ async fn accept<F: Future<Output = ()> + Send + 'static>(
     listener: TcpListener,
     secure: bool,
     transport: Arc<Transport>,
-    slots: Arc<Semaphore>,
+    slots: Arc<Slots>,
     converse: impl Fn(Arrival) -> F + Clone + Send + 'static,
 ) {
     loop {
-        let slot = slots.clone().acquire_owned().await.expect("the semaphore is never closed");
         let (stream, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
             Err(error) => {
@@ -156,9 +161,15 @@ async fn accept<F: Future<Output = ()> + Send + 'static>(
                 continue;
             }
         };
-        let (transport, converse) = (transport.clone(), converse.clone());
+        let (slot, transport, converse) = (slots.take().await, transport.clone(), converse.clone());
         tokio::spawn(async move {
-            match tokio::time::timeout(transport.patience, transport.greet(stream, slot, secure)).await {
+            let eviction = slot.eviction();
+            let greeted = tokio::select! {
+                biased;
+                greeted = tokio::time::timeout(transport.patience, transport.greet(stream, slot, secure)) => greeted,
+                () = eviction => return,
+            };
+            match greeted {
                 // A task of its own, so that a connection does not carry this one's state for the rest of its life.
                 Ok(Ok(arrival)) => _ = tokio::spawn(converse(arrival)),
                 Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {

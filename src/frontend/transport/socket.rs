@@ -6,9 +6,9 @@ use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio_rustls::server::TlsStream;
 
+use super::slots::Slot;
 use super::websocket::WebSocket;
 
 pub(super) enum Stream {
@@ -22,14 +22,25 @@ pub(super) enum Stream {
 pub struct Socket {
     pub(super) stream: Stream,
     /// A WebSocket leaves it with the socket inside it.
-    pub(super) _slot: Option<OwnedSemaphorePermit>,
+    pub(super) slot: Option<Slot>,
 }
 
 impl Socket {
     /// For a client in this process, which gets the other end.
     pub fn pair() -> (Self, DuplexStream) {
         let (ours, theirs) = tokio::io::duplex(256 << 10);
-        (Self { stream: Stream::Local(ours), _slot: None }, theirs)
+        (Self { stream: Stream::Local(ours), slot: None }, theirs)
+    }
+
+    /// Ends when the connection has to make room for another. Drop it once the client has logged in.
+    pub fn eviction(&self) -> impl Future<Output = ()> + use<> {
+        let eviction = self.slot.as_ref().map(Slot::eviction);
+        async {
+            match eviction {
+                Some(eviction) => eviction.await,
+                None => std::future::pending().await,
+            }
+        }
     }
 
     pub fn is_web(&self) -> bool {

@@ -134,7 +134,7 @@ impl Arrival {
         std::future::poll_fn(|context| web.poll_fill(context)).await;
         let first = *web.unread.first().ok_or(io::ErrorKind::UnexpectedEof)?;
         origin.is_local &= local.get() == Some(&true);
-        Ok((Self { socket: Socket { stream: Stream::Web(web), _slot: None }, origin, unannounced }, first))
+        Ok((Self { socket: Socket { stream: Stream::Web(web), slot: None }, origin, unannounced }, first))
     }
 }
 

@@ -4,12 +4,13 @@ use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpListener};
 use std::ops::Deref;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
 use tempfile::TempDir;
 
 use super::{AMQP_PORT, Endpoint, wait_until};
@@ -43,6 +44,7 @@ pub struct Node {
     home: TempDir,
     options: Vec<(String, String)>,
     settings: Vec<(String, String)>,
+    max_open_files: Option<u64>,
     process: Option<Child>,
 }
 
@@ -52,7 +54,7 @@ impl Node {
         let home = TempDir::with_prefix_in("node-", env!("CARGO_TARGET_TMPDIR")).unwrap();
         let endpoint = Endpoint::new(fresh_address().to_string());
         let (host, data_dir) = (endpoint.host.clone(), home.path().join("data"));
-        Self { endpoint, home, options: Vec::new(), settings: Vec::new(), process: None }
+        Self { endpoint, home, options: Vec::new(), settings: Vec::new(), max_open_files: None, process: None }
             .option("--bind", &host)
             .option("--data-dir", data_dir.to_str().unwrap())
     }
@@ -78,6 +80,11 @@ impl Node {
         self
     }
 
+    pub fn max_open_files(mut self, limit: u64) -> Self {
+        self.max_open_files = Some(limit);
+        self
+    }
+
     pub fn started(mut self) -> Self {
         self.spawn();
         self.await_ready();
@@ -90,6 +97,11 @@ impl Node {
         let mut command = leveret();
         command.arg("serve").args(self.options.iter().flat_map(|(name, value)| [name, value]));
         command.envs(self.settings.clone()).stdout(log.try_clone().unwrap()).stderr(log);
+        if let limit @ Some(_) = self.max_open_files {
+            let limit = Rlimit { current: limit, maximum: limit };
+            // SAFETY: the closure makes one system call.
+            unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };
+        }
         self.process = Some(command.spawn().unwrap());
     }
 
