@@ -12,7 +12,8 @@ use ureq::http::{Method, Request, Response, StatusCode, header};
 
 use super::endpoint::Endpoint;
 use super::print;
-use super::table::text;
+use super::table::printable;
+use crate::relay::Kind;
 
 /// The broker itself gives up on a change after 30 s, and says why.
 pub const TIMEOUT: Duration = Duration::from_secs(120);
@@ -149,7 +150,9 @@ impl Api {
     }
 
     fn silent(&self, why: ureq::Error) -> Failure {
-        Failure::Unreachable(format!("no HTTP API answers at {} (see {}): {why}", self.endpoint.address, self.option))
+        let is_untrusted = matches!(&why, ureq::Error::Io(cause) if Kind::of_io(cause) == Kind::Certificate);
+        let option = if is_untrusted { "--ca" } else { self.option };
+        Failure::Unreachable(format!("no HTTP API answers at {} (see {option}): {why}", self.endpoint.address))
     }
 
     /// Returns a successful answer, whose body is still to be read.
@@ -180,7 +183,7 @@ impl Api {
         }
         let answer: Value = response.body_mut().read_json().unwrap_or_default();
         let reason = answer["reason"].as_str().filter(|reason| Some(*reason) != status.canonical_reason());
-        let reason = reason.map(|reason| text(&reason.trim().replace("\n\n", ": ").into()));
+        let reason = reason.map(|reason| printable(&reason.trim().replace("\n\n", ": ")));
         let answered =
             format!("{address} answered {status}{}", reason.iter().map(|why| format!(": {why}")).collect::<String>());
         Err(match status {

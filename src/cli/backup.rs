@@ -13,7 +13,7 @@ use tempfile::NamedTempFile;
 
 use super::api::{Api, ApiOptions, Failure, TIMEOUT};
 use super::progress::{MESSAGES, progress_bar};
-use super::table::text;
+use super::table::printable;
 use crate::archive::{Interrupted, Reader, Summary};
 
 const ATTEMPTS: u32 = 3;
@@ -107,7 +107,7 @@ fn save(options: &Options) -> Result<(Summary, u64)> {
     let (file, summary, bytes) = loop {
         match fetch(options, directory) {
             Err(error) if error.is::<Interrupted>() && attempt < ATTEMPTS => {
-                eprintln!("leveret: {}; starting again", text(&error.to_string().into()));
+                eprintln!("leveret: {}; starting again", printable(&error.to_string()));
                 std::thread::sleep(Duration::from_secs(2));
                 attempt += 1;
             }
@@ -121,7 +121,7 @@ fn save(options: &Options) -> Result<(Summary, u64)> {
 }
 
 pub fn warn_of_missing(summary: &Summary) {
-    summary.missing.iter().for_each(|missing| eprintln!("leveret: the backup lacks {}", text(&json!(missing))));
+    summary.missing.iter().for_each(|missing| eprintln!("leveret: the backup lacks {}", printable(missing)));
 }
 
 pub fn run(options: Options) -> Result<()> {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::api::{Api, ApiOptions};
 use super::drain::{PATIENCE_SECONDS, drain, shrink};
-use super::table::{items, table, text};
+use super::table::{items, printable, table, text};
 use crate::node::recover::Survivor;
 
 #[derive(clap::Args)]
@@ -151,7 +151,7 @@ fn recover(survivor: &Survivor, yes: bool) -> Result<()> {
     eprintln!("{kept_queues} durable queues keep what reached this disk. Messages and definitions that only the other");
     eprintln!("nodes had are lost, although they were confirmed, and acknowledged messages may come again.");
     eprintln!("{} durable queues have no copy here, and come back empty.", lost_queues.len());
-    lost_queues.iter().take(20).for_each(|queue| eprintln!("  {queue:?}"));
+    lost_queues.iter().take(20).for_each(|queue| eprintln!("  {}", printable(queue)));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
     let outcome = (|| {
         if !yes {

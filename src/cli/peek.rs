@@ -8,7 +8,7 @@ use indicatif::HumanDuration;
 use serde_json::{Value, json};
 
 use super::api::{Api, ApiOptions};
-use super::table::{items, table, text};
+use super::table::{items, printable, table, text};
 use crate::shard::wall_clock;
 
 /// How much of a body a table shows.
@@ -59,7 +59,7 @@ fn row(message: &Value) -> Vec<String> {
     let body = message["payload"].as_str().filter(|_| message["payload_encoding"] == "string").unwrap_or("(binary)");
     let cut = body.char_indices().nth(PREVIEW_CHARS).map_or(body.into(), |(end, _)| format!("{}...", &body[..end]));
     let cells = ["id", "exchange", "routing_key", "payload_bytes"].map(|field| text(&message[field]));
-    cells.into_iter().chain([notes(message), text(&cut.into())]).collect()
+    cells.into_iter().chain([notes(message), printable(&cut)]).collect()
 }
 
 pub fn run(options: Options) -> Result<()> {
@@ -93,6 +93,6 @@ pub fn run(options: Options) -> Result<()> {
         true => "no messages".into(),
         false => table(messages.iter().map(row), &["ID", "EXCHANGE", "KEY", "BYTES", "NOTES", "BODY"]),
     };
-    shown.extend(cursor.iter().map(|cursor| format!("\nfor more, add --cursor {}", text(&json!(cursor)))));
+    shown.extend(cursor.iter().map(|cursor| format!("\nfor more, add --cursor {}", printable(cursor))));
     options.api.report(&shown, &json!({ "items": messages, "cursor": cursor }))
 }

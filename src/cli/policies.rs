@@ -37,7 +37,7 @@ enum Action {
         /// Of the policies that match, the one with the highest priority applies
         #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
         priority: i64,
-        /// all, exchanges, queues, classic_queues or quorum_queues
+        /// all, exchanges, queues, classic_queues, quorum_queues or streams
         #[arg(long, default_value = "all")]
         apply_to: String,
     },

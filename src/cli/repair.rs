@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::print;
+use super::table::printable;
 use crate::node::repair::{Report, repair};
 use crate::topology::LOST_AND_FOUND;
 
@@ -21,7 +22,7 @@ pub struct Options {
 pub fn run(Options { data_dir, alone }: Options) -> Result<()> {
     eprintln!("Copying what can be read in {}, which takes as much disk again.", data_dir.display());
     let report = tokio::runtime::Builder::new_current_thread().build()?.block_on(repair(&data_dir, alone))?;
-    Ok(describe(&report).iter().try_for_each(print)?)
+    Ok(describe(&report).iter().try_for_each(|line| print(printable(line)))?)
 }
 
 fn describe(report: &Report) -> Vec<String> {
@@ -29,10 +30,10 @@ fn describe(report: &Report) -> Vec<String> {
         Vec::from_iter(report.holes.iter().map(|(file, parts)| format!("{file}: {parts} unreadable parts")));
     for (queue, messages) in &report.queues {
         if messages.lost > 0 || messages.kept > 0 && queue.ends_with(&format!("vhost '{LOST_AND_FOUND}'")) {
-            lines.push(format!("{queue:?}: kept {} messages, lost {}", messages.kept, messages.lost));
+            lines.push(format!("{queue}: kept {} messages, lost {}", messages.kept, messages.lost));
         }
     }
-    lines.extend(report.queues_elsewhere.iter().map(|queue| format!("{queue:?}: no copy here, so it is empty")));
+    lines.extend(report.queues_elsewhere.iter().map(|queue| format!("{queue}: no copy here, so it is empty")));
     if report.lost_bindings > 0 {
         lines.push(format!("{} bindings or other definitions depended on lost ones.", report.lost_bindings));
     }

@@ -6,15 +6,17 @@ pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-/// Clients choose most names, so what would steer a terminal is written out.
 pub fn text(value: &Value) -> String {
-    let plain = match value {
-        Value::String(text) => text.clone(),
+    match value {
+        Value::String(text) => printable(text),
         Value::Null => "-".into(),
-        other => other.to_string(),
-    };
-    plain
-        .chars()
+        other => printable(&other.to_string()),
+    }
+}
+
+/// Clients choose most names, so what would steer a terminal is written out.
+pub fn printable(text: &str) -> String {
+    text.chars()
         .map(|char| if char.is_control() { char.escape_default().collect() } else { char.to_string() })
         .collect()
 }

@@ -29,7 +29,7 @@ impl Kind {
         Fault { kind: self, is_permanent: self != Self::Connection, text: text.into() }
     }
 
-    pub(super) fn of_io(error: &io::Error) -> Self {
+    pub fn of_io(error: &io::Error) -> Self {
         let Some(error) = error.get_ref().and_then(|cause| cause.downcast_ref()) else { return Self::Connection };
         match error {
             rustls::Error::InvalidCertificate(_) => Self::Certificate,

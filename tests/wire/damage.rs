@@ -53,7 +53,7 @@ fn a_flipped_bit_in_the_log_stops_the_node_and_a_repair_loses_only_that_message(
     refuses_to_start(&mut node, "checksum mismatch, in its write-ahead log");
 
     let report = repair(&node.data_dir(), &[]);
-    assert!(report.contains(r#""queue 'q' in vhost '/'": kept 9 messages, lost 1"#), "{report}");
+    assert!(report.contains("queue 'q' in vhost '/': kept 9 messages, lost 1"), "{report}");
     assert!(fs::read(node.data_dir().join("damaged-1/db").join(log.file_name().unwrap())).unwrap() == damaged);
     holds(&mut node, (0..10).filter(|number| *number != 3));
 }
@@ -134,7 +134,7 @@ fn messages_whose_queue_is_not_known_any_more_go_to_lost_and_found() {
     node.files(".log").iter().for_each(|log| change(log, Vec::clear));
     let report = repair(&node.data_dir(), &[]);
     assert!(
-        report.contains("in vhost 'lost+found'\": kept 10 messages") && report.contains("No user is left"),
+        report.contains("in vhost 'lost+found': kept 10 messages") && report.contains("No user is left"),
         "{report}"
     );
 

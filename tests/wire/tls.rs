@@ -35,6 +35,8 @@ fn the_commands_speak_tls_and_verify_the_broker() {
         let wary = leveret().args(command).output().unwrap();
         assert!(!wary.status.success() && String::from_utf8_lossy(&wary.stderr).contains("certificate"), "{wary:?}");
     }
+    let wary = leveret().args(["status", "--url", &https]).output().unwrap();
+    assert!(String::from_utf8_lossy(&wary.stderr).contains("(see --ca)"), "{wary:?}");
 }
 
 #[test]

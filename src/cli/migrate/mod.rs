@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use super::interrupts::run_until_stopped;
 use super::print;
 use super::progress::{MESSAGES, progress_bar};
-use super::table::{table_of, text};
+use super::table::{printable, table_of};
 use brokers::Brokers;
 use definitions::Definitions;
 use queues::{Key, Queue, Survey};
@@ -70,7 +70,7 @@ async fn migrate(options: &Options, brokers: &Brokers, stop: watch::Receiver<boo
     let (survey, definitions) = (Survey::take(brokers).await?, Definitions::fetch(brokers, options.keep_classic)?);
     let problems = [definitions.refusals(brokers)?, survey.problems.clone()].concat();
     let notes = [&definitions.notes[..], &survey.notes].concat();
-    let lines = |label, all: &[String]| Vec::from_iter(all.iter().map(|it| format!("{label}: {}", text(&json!(it)))));
+    let lines = |label, all: &[String]| Vec::from_iter(all.iter().map(|it| format!("{label}: {}", printable(it))));
     let findings = [lines("does not carry over", &problems), lines("note", &notes)].concat();
     if options.dry_run {
         let (counts, messages) =
@@ -122,7 +122,7 @@ impl Migration<'_> {
     fn tell(&mut self, problems: Vec<String>) -> Result<()> {
         for problem in problems.into_iter().filter(|problem| self.problems.insert(problem.clone())) {
             ensure!(self.options.skip_unsupported, "does not carry over: {problem} (see --skip-unsupported)");
-            eprintln!("left behind: {}", text(&problem.into()));
+            eprintln!("left behind: {}", printable(&problem));
         }
         Ok(())
     }
