@@ -3,39 +3,21 @@
 
 import argparse
 import fnmatch
-import json
-import re
 import resource
 import statistics
 import subprocess
 import sys
 from pathlib import Path
 
+from generators import measure
+
 HERE = Path(__file__).resolve().parent
-
-
-def pid_of(host: str) -> str:
-    listing = subprocess.run(["ss", "-Hltnp", "src", f"{host}:5672"], capture_output=True, text=True, check=True).stdout
-    found = re.search(r"pid=(\d+)", listing)
-    return found[1] if found else sys.exit(f"no broker listens on {host}:5672")
-
-
-def measure(generator: Path, broker: str, options: list[str]) -> dict[str, float]:
-    """In a cluster, queues are declared on the first node, published to on the second, consumed on the third."""
-    hosts = broker.split(",")
-    places = [f"{key}={hosts[n % len(hosts)]}" for n, key in enumerate(["declare_host", "host", "consume_host"])]
-    command = [generator, *places, "pids=" + ",".join(map(pid_of, hosts)), *options]
-    subprocess.run(["sync"], check=True)
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
-    if done.returncode:
-        raise RuntimeError(f"{broker}: {done.stderr.strip()}")
-    return json.loads(done.stdout)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("brokers", nargs="+", help="a loopback address each, or a cluster's addresses joined by commas")
-    parser.add_argument("--generator", type=Path, required=True, help="built from amqp091/")
+    parser.add_argument("--generators", type=Path, required=True, help="the folder where `bench` builds them")
     parser.add_argument("--only", default="*", help="patterns for workload names, joined by commas")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--workloads", type=Path, default=HERE / "workloads.txt")
@@ -59,7 +41,7 @@ def main() -> int:
             print(f"{name:22} not run: it needs fresh brokers and --only {name}", flush=True)
             continue
         try:
-            rounds = [[measure(args.generator, broker, options)[figure] for broker in args.brokers] for _ in range(runs)]
+            rounds = [[measure(args.generators, each, options)[figure] for each in args.brokers] for _ in range(runs)]
             if min(map(min, rounds)) <= 0:
                 raise RuntimeError("a figure of zero or less; are the brokers fresh?")
         except (RuntimeError, subprocess.TimeoutExpired) as error:
