@@ -34,6 +34,9 @@ fn describe(report: &Report) -> Vec<String> {
         }
     }
     lines.extend(report.queues_elsewhere.iter().map(|queue| format!("{queue}: no copy here, so it is empty")));
+    for (vhost, shovel) in &report.shovels_left_out {
+        lines.push(format!("shovel '{shovel}' in vhost '{vhost}': left out, or it could send old messages again"));
+    }
     if report.lost_bindings > 0 {
         lines.push(format!("{} bindings or other definitions depended on lost ones.", report.lost_bindings));
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use crate::ids::{GroupId, QueueId};
+use crate::ids::{GroupId, Name, QueueId};
 use crate::journal::{Keyspace, stored_groups};
 use crate::shard::{Messages, replay, salvage};
 use crate::storage::{Directory, Remains, Storage, Urgency};
@@ -23,6 +23,7 @@ pub struct Report {
     /// Those of a cluster that this node had no replica of.
     pub queues_elsewhere: Vec<String>,
     pub lost_bindings: usize,
+    pub shovels_left_out: Vec<(Name, Name)>,
     pub has_users: bool,
     pub original: PathBuf,
 }
@@ -71,7 +72,7 @@ async fn rebuild(damaged: &Directory, storage: &std::sync::Arc<Storage>, alone: 
     }
     let stored = found.iter().filter(|(.., messages)| messages.kept > 0).map(|(queue, shard, _)| (*queue, *shard));
     let last = (QueueId(last_queue), held.last().copied().unwrap_or_default());
-    let Rebuilt { topology, writes, lost_bindings } =
+    let Rebuilt { topology, writes, lost_bindings, shovels_left_out } =
         definitions.rebuild(&keys(GroupId::TOPOLOGY), &stored.collect(), last);
     storage.written(writes, Urgency::Now).await;
 
@@ -91,6 +92,7 @@ async fn rebuild(damaged: &Directory, storage: &std::sync::Arc<Storage>, alone: 
         queues: by_name(&topology, found.into_iter().map(|(queue, _, messages)| (queue, messages))),
         queues_elsewhere,
         lost_bindings,
+        shovels_left_out,
         has_users: !topology.users.is_empty(),
         original: PathBuf::new(),
     })

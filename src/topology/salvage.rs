@@ -24,6 +24,8 @@ pub struct Rebuilt {
     /// Replace the stored records.
     pub writes: Vec<Op>,
     pub lost_bindings: usize,
+    /// Those of a cluster, by vhost and name. They would send a member's old messages a second time.
+    pub shovels_left_out: Vec<(Name, Name)>,
 }
 
 impl Salvage {
@@ -88,10 +90,11 @@ impl Salvage {
         let known = self.counters();
         let (queues, shards) = (known.queues.max(last_queue.0), known.shards.max(last_shard.0));
         draft.count(|counters| *counters = Counters { queues, shards, founders: 1, ..known });
-        let mut transient = BTreeSet::new();
+        let (mut transient, mut shovels_left_out, clustered) = (BTreeSet::new(), Vec::new(), self.nodes().len() > 1);
         for record in self.records.into_values() {
             match &record {
                 Record::Counters(_) | Record::Node(_) | Record::Removal(_) | Record::Login(_) => {}
+                Record::Shovel(shovel) if clustered => shovels_left_out.push(shovel.key.clone()),
                 Record::Shard(shard) => draft.hold(node, shard.id, shard.kind),
                 Record::Vhost(vhost) => {
                     // For its standard exchanges.
@@ -121,7 +124,7 @@ impl Salvage {
         store(changes, &mut records);
         let wipe = Op::DeleteRange(Family::State, keys.within(&[]), keys.within(&[u8::MAX]));
         let puts = records.iter().map(|(key, record)| keys.put(key, record::encode(record)));
-        Rebuilt { topology, writes: std::iter::once(wipe).chain(puts).collect(), lost_bindings }
+        Rebuilt { topology, writes: std::iter::once(wipe).chain(puts).collect(), lost_bindings, shovels_left_out }
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use serde_json::json;
+
 use crate::support::*;
 
 const QUICK: [(&str, &str); 1] = [("NODE_TIMEOUT_SECONDS", "3")];
@@ -16,6 +18,8 @@ fn a_damaged_member_rebuilds_from_its_peers_and_keeps_only_the_copies_that_matte
     cluster[2].wire().call(declare("replicated").durable());
     cluster[2].wire().call(declare("one-copy").durable().arguments(&queue_type("classic")));
     cluster[2].wire().store("replicated", &["a", "b"]).store("one-copy", &["only here"]);
+    let shovel = json!({ "src-uri": "amqp://", "src-queue": "from", "dest-uri": "amqp://", "dest-queue": "to" });
+    assert_eq!(cluster[2].put("/api/parameters/shovel/%2f/mover", &json!({ "value": shovel })).0, 201);
     // Damage takes a whole write. Between two of the node's own confirms, that holds nothing from before.
     cluster[2].wire().call(declare_exchange("<spoilt>", "direct"));
     cluster[2].wire().store("one-copy", &["may go with it"]);
@@ -42,9 +46,10 @@ fn a_damaged_member_rebuilds_from_its_peers_and_keeps_only_the_copies_that_matte
 
     let copy = cluster[2].data_dir().join("damaged-1");
     assert!(String::from_utf8(try_repair(&copy, &[]).stderr).unwrap().contains("Pass --alone"));
-    repair(&copy, &["--alone"]);
+    assert!(repair(&copy, &["--alone"]).contains("shovel 'mover' in vhost '/': left out"));
     let alone = Node::new().option("--data-dir", copy.to_str().unwrap()).started();
     assert_eq!(alone.connect().drain("one-copy")[0], "only here");
+    assert_eq!(alone.api("parameters/shovel"), json!([]));
 }
 
 #[test]
