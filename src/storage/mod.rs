@@ -1,4 +1,4 @@
-//! One RocksDB for the whole node, written by one thread.
+//! One RocksDB for the whole node, and segment files for its large chunks, written by one thread.
 //!
 //! A failed read or write ends the process: carrying on could confirm what is not stored, whereas a restart
 //! recovers from the log, and in a cluster another node takes over.
@@ -9,11 +9,14 @@ mod directory;
 mod identity;
 mod janitor;
 mod mark;
+mod op;
 mod options;
 pub mod record;
 mod salvage;
+mod segments;
 mod torn_tail;
 pub mod usage;
+mod view;
 mod watchdog;
 mod writer;
 
@@ -25,14 +28,16 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use bytes::Bytes;
-use rocksdb::{ColumnFamily, DB, ReadOptions};
+use rocksdb::{ColumnFamily, DB};
 use smallvec::SmallVec;
 
 pub use damage::{Damage, start_over};
 pub use directory::Directory;
 pub use identity::Identity;
+pub use op::{Op, Urgency};
 pub use salvage::Remains;
-pub use writer::{Op, Urgency};
+use segments::{Filer, Segments};
+pub use view::View;
 
 use crate::ids::NodeId;
 
@@ -54,6 +59,7 @@ pub enum Family {
     Log,
     /// What the logs have been applied to.
     State,
+    /// The value of a key never changes. Large ones may lie in [`segments`].
     Chunks,
     /// Transient messages that did not fit in memory. It bypasses the write-ahead log, and is wiped at start.
     Scratch,
@@ -74,6 +80,7 @@ impl Family {
 pub struct Storage {
     /// Lives as long as the process, so that values and snapshots can be handed around without copies.
     db: &'static DB,
+    segments: Arc<Segments>,
     writer: Arc<writer::Writer>,
     pub directory: Directory,
 }
@@ -83,11 +90,13 @@ impl Storage {
     /// process. The error may be a [`Damage`].
     pub fn open(directory: Directory, memory: usize, patience: Duration) -> anyhow::Result<Arc<Self>> {
         let opened = open_checked(&directory, memory);
-        let (db, mark) = opened.with_context(|| format!("cannot open the database in {}", directory.path.display()))?;
-        let db = Box::leak(Box::new(db));
-        let writer = writer::Writer::start(db, mark, watchdog::Watchdog::start(patience)?)?;
-        janitor::start(db, writer.clone())?;
-        Ok(Arc::new(Self { db, writer, directory }))
+        let context = || format!("cannot open the database in {}", directory.path.display());
+        let (db, mark, segments) = opened.with_context(context)?;
+        let (db, segments) = (&*Box::leak(Box::new(db)), Arc::new(segments));
+        let filer = Filer::new(View::latest(db, segments.clone()), segments.clone());
+        let writer = writer::Writer::start(db, mark, filer, watchdog::Watchdog::start(patience)?)?;
+        janitor::start(db, segments.clone(), writer.clone())?;
+        Ok(Arc::new(Self { db, segments, writer, directory }))
     }
 
     /// For a command that works on a stopped node. No peer waits to take over, so it waits for the disk.
@@ -126,12 +135,12 @@ impl Storage {
 
     /// Reads the latest data.
     pub fn view(&self) -> View {
-        View { db: self.db, snapshot: None }
+        View::latest(self.db, self.segments.clone())
     }
 
     /// Reads the data as it is now, however it changes later.
     pub fn snapshot(&self) -> View {
-        View { db: self.db, snapshot: Some(self.db.snapshot()) }
+        self.view().frozen()
     }
 
     /// Makes everything written so far durable, and stops RocksDB's threads so that the process can exit.
@@ -143,7 +152,7 @@ impl Storage {
     }
 }
 
-fn open_checked(directory: &Directory, memory: usize) -> anyhow::Result<(DB, mark::Mark)> {
+fn open_checked(directory: &Directory, memory: usize) -> anyhow::Result<(DB, mark::Mark, Segments)> {
     directory.check()?;
     let path = directory.database();
     let mut mark = mark::Mark::open(&path)?;
@@ -159,71 +168,18 @@ fn open_checked(directory: &Directory, memory: usize) -> anyhow::Result<(DB, mar
         }
         opened => opened,
     };
-    let db = match db {
-        Err(error) if damage::is_damage(&error) => {
-            // RocksDB names any other file.
-            let named = ["sst", "blob", "MANIFEST", "CURRENT", "WAL"].iter().any(|file| error.as_ref().contains(file));
-            anyhow::bail!(Damage(if named { error.into_string() } else { format!("{error}, in its write-ahead log") }))
-        }
-        opened => opened?,
-    };
+    let db = db.map_err(damage::classify)?;
     mark.check_log(&db)?;
     files_ending(&path, KEPT_LOG)?.iter().try_for_each(fs::remove_file)?;
     mark.catch_up()?;
-    Ok((db, mark))
+    let segments = Segments::open(&db, &path)?;
+    Ok((db, mark, segments))
 }
 
 fn files_ending(folder: &Path, extension: &str) -> std::io::Result<Vec<PathBuf>> {
     let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
     paths.retain(|path| path.extension().is_some_and(|each| each == extension));
     Ok(paths)
-}
-
-pub struct View {
-    db: &'static DB,
-    snapshot: Option<rocksdb::Snapshot<'static>>,
-}
-
-impl View {
-    fn options(&self) -> ReadOptions {
-        let mut options = ReadOptions::default();
-        if let Some(snapshot) = &self.snapshot {
-            options.set_snapshot(snapshot);
-        }
-        options
-    }
-
-    pub fn get(&self, family: Family, key: &[u8]) -> Option<Bytes> {
-        let value = self.db.get_pinned_cf_opt(family.of(self.db), key, &self.options());
-        value.unwrap_or_else(|error| damage::fail("read", error)).map(Bytes::from_owner)
-    }
-
-    fn entries(&self, family: Family, start: &[u8], end: &[u8]) -> rocksdb::DBRawIterator<'_> {
-        let mut options = self.options();
-        // A scan reads each chunk once. A lookup must fill the cache, or it reads its table's index every time.
-        options.fill_cache(family != Family::Chunks);
-        options.set_iterate_lower_bound(start);
-        options.set_iterate_upper_bound(end);
-        self.db.raw_iterator_cf_opt(family.of(self.db), options)
-    }
-
-    /// Visits the entries from `start` up to but excluding `end`, for as long as `visit` returns true.
-    pub fn scan(&self, family: Family, start: &[u8], end: &[u8], mut visit: impl FnMut(&[u8], &[u8]) -> bool) {
-        let mut entries = self.entries(family, start, end);
-        entries.seek(start);
-        while entries.item().is_some_and(|(key, value)| visit(key, value)) {
-            entries.next();
-        }
-        entries.status().unwrap_or_else(|error| damage::fail("read", error));
-    }
-
-    /// The value of the last entry from `start` up to but excluding `end`.
-    pub fn last(&self, family: Family, start: &[u8], end: &[u8]) -> Option<Vec<u8>> {
-        let mut entries = self.entries(family, start, end);
-        entries.seek_to_last();
-        entries.status().unwrap_or_else(|error| damage::fail("read", error));
-        entries.value().map(<[u8]>::to_vec)
-    }
 }
 
 /// Ends the process over a storage fault.

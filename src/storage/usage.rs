@@ -21,9 +21,10 @@ impl Storage {
     pub fn usage(&self) -> Usage {
         let read = |name: &str, family: Family| self.db.property_int_value_cf(family.of(self.db), name).ok().flatten();
         let sum = |name| Family::ALL.into_iter().filter_map(|family| read(name, family)).sum::<u64>();
+        let segments: u64 = self.segments.census().iter().map(|(.., length)| length).sum();
         Usage {
             written: self.writer.written.load(Relaxed),
-            files: sum("rocksdb.total-sst-files-size") + sum("rocksdb.total-blob-file-size"),
+            files: sum("rocksdb.total-sst-files-size") + sum("rocksdb.total-blob-file-size") + segments,
             memtables: sum("rocksdb.size-all-mem-tables"),
             pending_compaction: sum("rocksdb.estimate-pending-compaction-bytes"),
         }

@@ -1,49 +1,28 @@
-//! The group commit: one thread writes whatever is waiting as one batch, with at most one fsync.
+//! The group commit: one thread writes whatever is waiting as one batch, with at most one fsync of the log.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 use rocksdb::{DB, WriteBatch, WriteOptions};
 
 use super::mark::Mark;
 use super::usage::SYNCS;
 use super::watchdog::Watchdog;
-use super::{Family, Key, damage};
+use super::{Family, Filer, Op, Urgency, damage};
 
 /// How long a lazy write waits for one that it can ride with.
 const LINGER: Duration = Duration::from_millis(2);
-
-#[derive(Debug)]
-pub enum Op {
-    Put(Family, Key, Bytes),
-    Delete(Family, Key),
-    /// Deletes a value of this many bytes, which the janitor then reclaims.
-    Free(Family, Key, u64),
-    /// From the first key up to but excluding the second.
-    DeleteRange(Family, Key, Key),
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Urgency {
-    /// Nobody is waiting.
-    #[default]
-    Lazy,
-    /// Done once it can be read.
-    Now,
-    /// Done once it is fsynced.
-    Sync,
-    /// Like `Sync`, and nothing is written after it.
-    Last,
-}
 
 type Callback = Box<dyn FnOnce() + Send>;
 
 #[derive(Default)]
 struct Waiting {
-    jobs: Vec<(Vec<Op>, Option<Callback>)>,
+    ops: Vec<Op>,
+    done: Vec<Callback>,
+    /// Anything has been submitted, if only to make the thread look around.
+    any: bool,
     urgency: Urgency,
     /// The thread sleeps with no timer, so even a lazy write has to wake it.
     asleep: bool,
@@ -59,17 +38,18 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(db: &'static DB, mark: Mark, watchdog: Arc<Watchdog>) -> std::io::Result<Arc<Self>> {
+    pub fn start(db: &'static DB, mark: Mark, filer: Filer, watchdog: Arc<Watchdog>) -> std::io::Result<Arc<Self>> {
         let writer = Arc::new(Self::default());
         let shared = writer.clone();
-        std::thread::Builder::new().name("writer".into()).spawn(move || shared.run(db, mark, &watchdog))?;
+        std::thread::Builder::new().name("writer".into()).spawn(move || shared.run(db, mark, filer, &watchdog))?;
         Ok(writer)
     }
 
     pub fn submit(&self, ops: Vec<Op>, urgency: Urgency, done: Option<Callback>) {
         let mut waiting = self.waiting.lock();
-        waiting.jobs.push((ops, done));
-        waiting.urgency = waiting.urgency.max(urgency);
+        waiting.ops.extend(ops);
+        waiting.done.extend(done);
+        (waiting.any, waiting.urgency) = (true, waiting.urgency.max(urgency));
         let wake = std::mem::take(&mut waiting.asleep) || urgency > Urgency::Lazy;
         drop(waiting);
         if wake {
@@ -81,7 +61,7 @@ impl Writer {
         let mut waiting = self.waiting.lock();
         while waiting.urgency == Urgency::Lazy {
             if self.wake.wait_for(&mut waiting, LINGER).timed_out() {
-                if !waiting.jobs.is_empty() {
+                if waiting.any {
                     break;
                 }
                 waiting.asleep = true;
@@ -91,7 +71,7 @@ impl Writer {
         std::mem::take(&mut waiting)
     }
 
-    fn run(&self, db: &DB, mut mark: Mark, watchdog: &Watchdog) {
+    fn run(&self, db: &DB, mut mark: Mark, mut filer: Filer, watchdog: &Watchdog) {
         let families = Family::ALL.map(|family| family.of(db));
         let [plain, mut synced, mut unlogged] = [(); 3].map(|()| WriteOptions::default());
         synced.set_sync(true);
@@ -99,12 +79,19 @@ impl Writer {
         // That of the last write to the log. Scratch writes take numbers too, and leave no trace of them.
         let mut sequence = db.latest_sequence_number();
         loop {
-            let Waiting { jobs, urgency, .. } = self.take();
-            let ops = || jobs.iter().flat_map(|(ops, _)| ops);
+            let Waiting { ops, done, urgency, .. } = self.take();
+            let bytes = ops.iter().map(Op::size).sum::<usize>() as u64;
+            self.written.fetch_add(bytes, Relaxed);
+            watchdog.begin(bytes);
+            if ops.is_empty() && done.is_empty() {
+                filer.rest();
+            }
+            let (sync, began) = (urgency >= Urgency::Sync || filer.awaits_sync(), std::time::Instant::now());
+            let ops = filer.file(ops).unwrap_or_else(|error| super::fail("write", error));
             let [mut logged, mut scratch] = [false, true].map(|scratch| {
-                WriteBatch::with_capacity_bytes(ops().filter(|op| op.is_scratch() == scratch).map(Op::size).sum())
+                WriteBatch::with_capacity_bytes(ops.iter().filter(|op| op.is_scratch() == scratch).map(Op::size).sum())
             });
-            for op in ops() {
+            for op in &ops {
                 let batch = if op.is_scratch() { &mut scratch } else { &mut logged };
                 match op {
                     Op::Put(family, key, value) => batch.put_cf(families[*family as usize], key, value),
@@ -118,12 +105,9 @@ impl Writer {
                         batch.delete_cf(families[*family as usize], key);
                         self.freed[*family as usize].fetch_add(*bytes, Relaxed);
                     }
+                    Op::Move(..) => unreachable!("the filer has taken it"),
                 }
             }
-            let bytes = (logged.size_in_bytes() + scratch.size_in_bytes()) as u64;
-            self.written.fetch_add(bytes, Relaxed);
-            watchdog.begin(bytes);
-            let (sync, began) = (urgency >= Urgency::Sync, std::time::Instant::now());
             let mut outcome = match logged.is_empty() {
                 true if sync => db.flush_wal(true),
                 true => Ok(()),
@@ -138,29 +122,14 @@ impl Writer {
             outcome.unwrap_or_else(|error| damage::fail("write", error));
             if sync {
                 mark.synced(sequence);
+                filer.synced();
             }
-            jobs.into_iter().filter_map(|(_, done)| done).for_each(|done| done());
+            done.into_iter().for_each(|done| done());
             mark.follow_manifest();
             watchdog.end();
             if urgency == Urgency::Last {
                 return;
             }
-        }
-    }
-}
-
-impl Op {
-    fn is_scratch(&self) -> bool {
-        let (Self::Put(family, ..) | Self::Delete(family, _) | Self::Free(family, ..) | Self::DeleteRange(family, ..)) =
-            self;
-        *family == Family::Scratch
-    }
-
-    /// About the room that it takes in a batch.
-    pub(super) fn size(&self) -> usize {
-        match self {
-            Self::Put(_, key, value) => 24 + key.len() + value.len(),
-            _ => 64,
         }
     }
 }

@@ -105,6 +105,42 @@ fn damage_that_a_read_finds_stops_the_node_until_it_is_repaired() {
     holds(&mut node, (0..10).filter(|number| *number != 4));
 }
 
+/// A stopped node with three messages in `q`, which share a segment.
+fn stocked_in_a_segment() -> (Node, [String; 3]) {
+    let (mut node, bodies) = (Node::start(), [0, 1, 2].map(|number| body(number) + &"-".repeat(300 * KIB)));
+    let mut wire = node.wire();
+    wire.call(declare("q").durable());
+    bodies.iter().for_each(|body| _ = wire.store("q", &[body]));
+    node.stop();
+    (node, bodies)
+}
+
+#[test]
+fn a_flipped_bit_in_a_segment_is_never_delivered_and_a_repair_loses_only_that_message() {
+    let (mut node, [first, _, last]) = stocked_in_a_segment();
+    node.spoil(".seg", "<message 1>");
+    node.restart(|_| {});
+    let mut wire = node.wire();
+    wire.send(consume("q", "reader"));
+    while wire.receive().is_some() {}
+    assert!(!node.await_exit().success());
+    refuses_to_start(&mut node, "a chunk fails its checksum");
+
+    assert!(repair(&node.data_dir(), &[]).contains("kept 2 messages, lost 1"));
+    node.restart(|_| {});
+    assert!(node.connect().drain("q") == [first, last]);
+}
+
+#[test]
+fn a_segment_without_its_end_stops_the_node_from_starting() {
+    let (mut node, bodies) = stocked_in_a_segment();
+    change(&node.files(".seg")[0], Vec::pop);
+    refuses_to_start(&mut node, "000001.seg has lost chunks");
+    assert!(repair(&node.data_dir(), &[]).contains("kept 2 messages, lost 1"));
+    node.restart(|_| {});
+    assert!(node.connect().drain("q") == bodies[..2]);
+}
+
 #[test]
 fn a_repair_loses_nothing_to_damage_in_the_files_that_describe_the_others() {
     let harms: [fn(&Node); 4] = [

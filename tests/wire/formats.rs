@@ -36,6 +36,10 @@ fn large() -> String {
     "large".repeat(2 * KIB)
 }
 
+fn huge() -> String {
+    "huge".repeat(80 * KIB)
+}
+
 fn define(node: &Node) {
     let policy = |definition: Value| json!({ "pattern": "^ruled$", "definition": definition });
     let shovel = json!({ "src-uri": "amqp://", "src-queue": "from", "dest-uri": "amqp://", "dest-queue": "to" });
@@ -85,6 +89,7 @@ fn fill(node: &Node) {
     wire.send_content(publish("", "unique"), &keyed("seen"), "first");
     wire.declare_with("stream", stream()).store("stream", &numbered(3));
     wire.declare_with("sections", table());
+    wire.declare_with("huge", table()).store("huge", &[huge()]);
     wire.close();
     settles_at(json!(1), || node.dead_letters("full", "waiting"));
 
@@ -116,6 +121,7 @@ fn check_messages(node: &Node) {
     assert_eq!(wire.store("ruled", &["newest"]).drain("ruled", 1), ["newest"]);
     let singles = ["purged", "expires", "unique", "full", "full"].map(|queue| wire.next_from(queue).text());
     assert_eq!(singles, ["after", "in time", "first", "a", "b"]);
+    assert!(wire.next_from("huge").text() == huge());
     assert_eq!(payloads(&node.delayed()), ["delayed"]);
     assert_eq!(node.api("queues/%2f/rests")["messages"], 1);
     wire.call(declare_exchange("late", "fanout"));
@@ -180,7 +186,7 @@ fn write_the_format() {
     let home = node.data_dir().with_file_name("");
     define(&node);
     fill(&node);
-    // What is older is then in tables and blob files, and what is newer in the write-ahead log.
+    // What is older is then in tables, blob files and a segment, and what is newer in the write-ahead log.
     node.restart(Node::stop);
     node.wire().declare_with("newer", table());
     assert_eq!(node.run(&["backup", home.join("backup").to_str().unwrap()]).0, 0);

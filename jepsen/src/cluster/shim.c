@@ -46,14 +46,16 @@ ssize_t write(int fd, const void *data, size_t size) {
     return -1;
 }
 
-// Notes on the file how much of it a power cut spares. A node only ever appends, so a length says it all.
+// Notes on the file how much of it a power cut spares. A node writes each file from its start onwards, so a
+// length says it all: that up to which it has written, if it is writing.
 // The pause stands in for the real flush.
 int fsync(int fd) {
     struct stat file;
     if (fstat(fd, &file)) return -1;
+    off_t position = lseek(fd, 0, SEEK_CUR);
     do usleep(2000);
     while (controls->disk == HUNG || controls->disk == LAGGING);
-    uint64_t length = file.st_size;
+    uint64_t length = position > 0 ? position : file.st_size;
     return S_ISREG(file.st_mode) ? fsetxattr(fd, "user.jepsen.synced", &length, sizeof length, 0) : 0;
 }
 

@@ -34,7 +34,9 @@ impl Route {
 
 /// Follows from the id, so that any damage shows. A few are large enough for RocksDB's blob files.
 fn body(id: u64) -> Vec<u8> {
-    id.to_be_bytes().repeat(if id.is_multiple_of(37) { 4096 } else { 1 + id as usize % 64 })
+    // Some go to blob files, and some to segments.
+    let large = [(499, 40_000), (37, 4096)].into_iter().find(|(every, _)| id.is_multiple_of(*every));
+    id.to_be_bytes().repeat(large.map_or(1 + id as usize % 64, |(_, words)| words))
 }
 
 pub fn id_of(received: &[u8]) -> Option<u64> {

@@ -18,7 +18,8 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::mark::Mark;
-use super::{Directory, Family, KEPT_LOG, Key, Op, Storage, files_ending};
+use super::segments::{Place, placed_chunk};
+use super::{Directory, Family, KEPT_LOG, Key, Op, Storage, files_ending, record};
 
 /// Tables can be far larger than memory, so only the places of their values are kept.
 enum Value {
@@ -67,17 +68,23 @@ impl Remains {
     pub async fn copy_to(&mut self, storage: &Storage) {
         let mut writes = storage.bulk();
         for ((number, key), (_, value)) in std::mem::take(&mut self.newest) {
-            // They are numbered as they were made, after RocksDB's default family.
-            let Some(&family) = [Family::Log, Family::State, Family::Chunks].get((number as usize).wrapping_sub(1))
-            else {
-                continue;
-            };
-            if let Some(value) = self.fetch(&key, value) {
+            if let Some((family, key, value)) = self.resolve(number, key, value) {
                 writes.push(Op::Put(family, key, value));
                 writes.pace().await;
             }
         }
         writes.finish().await;
+    }
+
+    /// The place of a chunk becomes that chunk.
+    fn resolve(&mut self, number: u64, key: Key, value: Value) -> Option<(Family, Key, Bytes)> {
+        // They are numbered as they were made, after RocksDB's default family.
+        let family = *[Family::Log, Family::State, Family::Chunks].get((number as usize).wrapping_sub(1))?;
+        let value = self.fetch(&key, value)?;
+        match placed_chunk(family, &key) {
+            Some(chunk) => Some((Family::Chunks, chunk.into(), self.fetch_placed(&value)?)),
+            None => Some((family, key, value)),
+        }
     }
 
     fn fetch(&mut self, key: &[u8], value: Value) -> Option<Bytes> {
@@ -95,6 +102,15 @@ impl Remains {
             self.hole(&path);
         }
         read
+    }
+
+    fn fetch_placed(&mut self, place: &[u8]) -> Option<Bytes> {
+        let place: Place = record::try_decode(place).ok()?;
+        let chunk = place.read(&self.database).ok().flatten();
+        if chunk.is_none() {
+            self.hole(&place.path(&self.database));
+        }
+        chunk
     }
 
     fn note(&mut self, family: u64, key: &[u8], sequence: u64, value: Value) {

@@ -22,7 +22,7 @@ fn content(storage: &Storage) -> Content {
     content
 }
 
-/// Leaves compacted tables, flushed tables, blob files and a log.
+/// Leaves compacted tables, flushed tables, blob files, segments and a log.
 async fn filled() -> (TempDir, std::sync::Arc<Storage>) {
     let (home, mut random) = (TempDir::new().unwrap(), StdRng::seed_from_u64(7));
     let storage = Storage::open_offline(Directory::open(home.path()).unwrap()).unwrap();
@@ -53,7 +53,8 @@ fn salvaged(storage: &Storage) -> (Content, Vec<String>) {
     let mut remains = Remains::read(&storage.directory).unwrap();
     let newest = std::mem::take(&mut remains.newest).into_iter();
     let read = newest.filter_map(|((family, key), (_, value))| {
-        Some(((family as usize - 1, key.to_vec()), remains.fetch(&key, value)?.to_vec()))
+        let (family, key, value) = remains.resolve(family, key, value)?;
+        Some(((family as usize, key.to_vec()), value.to_vec()))
     });
     (read.collect(), remains.holes.into_keys().collect())
 }
