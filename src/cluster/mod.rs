@@ -4,6 +4,7 @@ mod failover;
 mod frames;
 mod gossip;
 mod lease;
+mod pace;
 mod peer;
 mod presence;
 mod raft;

@@ -22,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use tonic::Status;
 
 use super::frames::Outgoing;
+use super::pace::Pace;
 use super::{Cluster, Frame, Frames, decode, encode};
 use crate::ids::{GroupId, NodeId};
 use crate::journal::{Group, Image, LogId, Progress, Term, Types};
@@ -133,11 +134,22 @@ pub(super) fn follow(group: &Group, entries: Frames) -> Frames {
 }
 
 /// How one group reaches its other replicas.
-pub struct Network(pub Arc<Cluster>, pub GroupId);
+pub struct Network {
+    cluster: Arc<Cluster>,
+    group: GroupId,
+    pace: Arc<Pace>,
+}
+
+impl Network {
+    pub fn new(cluster: Arc<Cluster>, group: GroupId) -> Self {
+        Self { cluster, group, pace: Arc::default() }
+    }
+}
 
 pub struct Replica {
     cluster: Arc<Cluster>,
     group: GroupId,
+    pace: Arc<Pace>,
     node: NodeId,
     heartbeats: bool,
 }
@@ -146,7 +158,7 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Replica;
 
     async fn new_client(&mut self, node: NodeId, _: &EmptyNode) -> Replica {
-        Replica { cluster: self.0.clone(), group: self.1, node, heartbeats: false }
+        Replica { cluster: self.cluster.clone(), group: self.group, pace: self.pace.clone(), node, heartbeats: false }
     }
 
     async fn new_heartbeat_client(&mut self, node: NodeId, address: &EmptyNode) -> Replica {
@@ -195,11 +207,25 @@ impl RaftNetworkV2<Types> for Replica {
             let (prompt, mut first) = (this.group == GroupId::TOPOLOGY, true);
             let requests = requests
                 .filter(move |request| ready(std::mem::take(&mut first) || prompt || !request.entries.is_empty()));
-            let mut client = this.cluster.peer(this.node).map_err(unreachable::<RPCError<_>>)?.data.clone();
-            let request =
-                this.cluster.request(this.node, this.group, Outgoing::new(requests.map(|request| encode(&request))));
+            let node = this.node;
+            let start = (requests, this.pace.clone(), usize::MAX);
+            let frames = futures_util::stream::unfold(start, move |(mut requests, pace, sent)| async move {
+                pace.pause(node, sent).await;
+                let frame = encode(&requests.next().await?);
+                let sent = frame.record.len();
+                Some((frame, (requests, pace, sent)))
+            });
+            let mut client = this.cluster.peer(node).map_err(unreachable::<RPCError<_>>)?.data.clone();
+            let request = this.cluster.request(node, this.group, Outgoing::new(frames));
             let answers = client.append(request).await.map_err(unreachable::<RPCError<_>>)?.into_inner();
-            let outcomes = answers.map(|frame| Ok(decode::<Appended>(&frame?)?.map_err(Into::into)));
+            let outcomes = answers.map(move |frame| {
+                let appended: Appended = decode(&frame?)?;
+                // A change of the topology waits for every node, so its group is never paced.
+                if let (Ok(Some(entry)), false) = (&appended, prompt) {
+                    this.pace.stored(node, *entry);
+                }
+                Ok(appended.map_err(Into::into))
+            });
             Ok(outcomes.map(|outcome| outcome.map_err(unreachable)).boxed())
         })
     }

@@ -78,7 +78,7 @@ pub(super) async fn go_on_alone(keys: Arc<Keyspace>) -> anyhow::Result<()> {
     let (storage, shard) = (&keys.storage, keys.group);
     let alone = Cluster::new(storage.node_id(), 0, Ipv4Addr::LOCALHOST.into(), String::new(), None, Duration::ZERO);
     take_over(keys.clone(), None).await?;
-    let group = Group::start(keys.clone(), Box::<ShardMachine>::default(), Network(alone, shard), 0).await?;
+    let group = Group::start(keys.clone(), Box::<ShardMachine>::default(), Network::new(alone, shard), 0).await?;
     group.lead().await?;
     group.raft.write_blank().await?;
     group.stop().await;

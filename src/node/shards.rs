@@ -140,7 +140,7 @@ impl Node {
     async fn start_shard(self: &Arc<Self>, def: &ShardDef) -> anyhow::Result<Hosted> {
         let (keys, mut tasks, mut group) = (Keyspace::open(self.storage.clone(), def.id), JoinSet::new(), None);
         if def.kind != ShardKind::Transient {
-            let (machine, network) = (Box::<ShardMachine>::default(), Network(self.cluster.clone(), def.id));
+            let (machine, network) = (Box::<ShardMachine>::default(), Network::new(self.cluster.clone(), def.id));
             let group = group
                 .insert(Group::start(keys.clone(), machine, network, self.settings.replica_log_entries.into()).await?);
             self.cluster.add_group(group.clone());

@@ -40,7 +40,7 @@ impl Replica {
         let (news, receiver) = mpsc::unbounded_channel();
         let (keys, machine) =
             (Keyspace::open(storage, GroupId::TOPOLOGY), Box::new(TopologyMachine::new(shared.clone(), news)));
-        let group = Group::start(keys, machine, Network(cluster.clone(), GroupId::TOPOLOGY), entries_kept).await?;
+        let group = Group::start(keys, machine, Network::new(cluster.clone(), GroupId::TOPOLOGY), entries_kept).await?;
         cluster.add_group(group.clone());
         let tickets = Tickets::new(cluster.node);
         let replica = Arc::new(Self { shared, settled: ArcSwap::default(), tickets, group, cluster });
