@@ -36,8 +36,9 @@ impl<T> Mailbox<T> {
         Poll::Ready(std::mem::take(items))
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.lock().0.is_empty()
+    /// Adds whatever is there to `taken`.
+    pub fn take_more(&self, taken: &mut Vec<T>) {
+        taken.extend(std::mem::take(&mut self.0.lock().0));
     }
 
     /// Cancel-safe.

@@ -17,7 +17,7 @@ use crate::queue::{Receipt, Subscription};
 use crate::storage::{Urgency, record};
 
 /// How long changes that nobody waits for may stay in memory, to share an fsync with later ones.
-const LINGER: Duration = Duration::from_millis(10);
+const LINGER: Duration = Duration::from_millis(40);
 /// An entry of this size is worth writing while another is still under way.
 const LARGE_BYTES: usize = 128 << 10;
 const MAX_BYTES: usize = 1 << 20;

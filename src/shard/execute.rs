@@ -10,6 +10,9 @@ use super::protocol::{ANY_EPOCH, Answer, Append, Batch, Body, Call, Command, Rep
 use crate::ids::{ConsumerId, Incarnation, QueueId};
 use crate::queue::{Admission, Arrival, Config, Notice, Outcome, Sender, Status};
 
+/// A batch below this size takes too little of its publisher's credit for the answer to be pressing.
+const SMALL_BYTES: usize = 16 << 10;
+
 impl Leader {
     pub fn execute(&mut self, node: Incarnation, request: &Request) {
         if !self.nodes.contains_key(&node) {
@@ -82,6 +85,9 @@ impl Leader {
             self.answer_behind_all(ticket, Deferred::Answer(answer));
         } else {
             self.answer(ticket, answer);
+            if !batch.urgent && batch.appends.iter().map(|append| append.chunk.size()).sum::<usize>() < SMALL_BYTES {
+                self.nodes.entry(ticket.node).and_modify(|node| node.unhurried += 1);
+            }
         }
     }
 

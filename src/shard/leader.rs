@@ -26,6 +26,8 @@ use crate::queue::{Config, Context, Millis, Queue, Subscription, Terms};
 use crate::storage::Urgency;
 
 const TICK: Duration = Duration::from_secs(1);
+/// Answers that nobody waits for stay behind for this long, or until there are this many, to travel with other replies.
+const UNHURRIED: (Duration, usize) = (Duration::from_millis(5), 32);
 
 /// A request, and the node to answer.
 #[derive(Debug, Clone, Copy)]
@@ -62,6 +64,8 @@ pub struct Attached {
     pub number: u64,
     pub port: Port,
     pub replies: Vec<Reply>,
+    /// How many of the replies nobody waits for.
+    pub unhurried: usize,
 }
 
 pub struct Leader {
@@ -89,6 +93,8 @@ pub struct Leader {
     touched: Vec<QueueId>,
     /// Queues that are not at rest, and so get ticks.
     awake: Vec<QueueId>,
+    /// When the replies that have stayed behind must go.
+    reply_by: Option<Instant>,
     next_tick: Instant,
     turn_began: Instant,
 }
@@ -121,6 +127,7 @@ impl Leader {
             entries: Entries::default(),
             touched: Vec::new(),
             awake: Vec::new(),
+            reply_by: None,
             next_tick: Instant::now(),
             turn_began: Instant::now(),
         };
@@ -151,24 +158,25 @@ impl Leader {
             // At most a tick ahead, since the wall clock may be set meanwhile.
             let wait = |(time, _): &(Millis, _)| Duration::from_millis(time.saturating_sub(self.context.now)).min(TICK);
             let alarm = self.alarms.first().map(|alarm| self.turn_began + wait(alarm));
-            let deadline = [tick, alarm, self.entries.deadline()].into_iter().flatten().min();
+            let deadline = [tick, alarm, self.entries.deadline(), self.reply_by].into_iter().flatten().min();
             // A timer that fires early only costs an empty turn, which is cheaper than moving it every time.
             if let Some(deadline) = deadline.filter(|deadline| timer.is_elapsed() || *deadline < timer.deadline()) {
                 timer.as_mut().reset(deadline);
             }
-            let inputs = tokio::select! {
+            let mut inputs = tokio::select! {
                 biased;
                 inputs = mailbox.take() => inputs,
                 () = &mut timer, if deadline.is_some() => Vec::new(),
             };
+            // A woken task runs next, ahead of the other connections that are ready. This lets them share the turn.
+            let_others_run().await;
+            mailbox.take_more(&mut inputs);
             if self.turn(inputs).await.is_err() {
                 return;
             }
             if self.alarms.first().is_some_and(|(time, _)| *time <= self.context.now + 1) {
                 // Timers can keep this task busy for long, and the sockets must still be polled.
                 tokio::task::yield_now().await;
-            } else if !mailbox.is_empty() {
-                let_others_run().await;
             }
         }
     }
@@ -213,13 +221,23 @@ impl Leader {
                 self.entries.defer(ticket, Deferred::Answer(answer), urgent);
             }
         }
-        for Attached { port, replies, .. } in self.nodes.values_mut().filter(|node| !node.replies.is_empty()) {
-            port(std::mem::take(replies));
-        }
+        self.send_replies(now);
         if self.entries.is_due(now, self.context.sole_voter) {
             self.write_entry().await?;
         }
         Ok(())
+    }
+
+    fn send_replies(&mut self, now: Instant) {
+        let overdue = self.reply_by.take_if(|by| *by <= now).is_some();
+        for node in self.nodes.values_mut().filter(|node| !node.replies.is_empty()) {
+            if overdue || node.replies.len() > node.unhurried.min(UNHURRIED.1) {
+                node.unhurried = 0;
+                (node.port)(std::mem::take(&mut node.replies));
+            } else {
+                self.reply_by.get_or_insert(now + UNHURRIED.0);
+            }
+        }
     }
 
     pub fn create(&mut self, id: QueueId, config: Config) {

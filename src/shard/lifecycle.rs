@@ -18,7 +18,7 @@ impl Leader {
             return;
         }
         let number = self.nodes.get(&node).map_or(0, |earlier| earlier.number + 1);
-        self.nodes.insert(node, Attached { number, port, replies: Vec::new() });
+        self.nodes.insert(node, Attached { number, port, replies: Vec::new(), unhurried: 0 });
         for (id, consumer) in self.consumers_of(|each| each == node) {
             self.touch(id).into_iter().for_each(|(slot, context)| slot.queue.suspend(consumer, context));
         }

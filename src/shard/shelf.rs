@@ -150,6 +150,9 @@ impl Leader {
 
     pub fn use_shelf(&mut self, ticket: Ticket, call: ShelfCall) {
         let ShelfCall::Swap { key, expected, value, index: [old, new] } = call else {
+            if self.shelf.last_entry == self.entries.open_number() {
+                self.entries.hurry();
+            }
             self.shelf.reads.push_back((self.shelf.last_entry, ticket, call));
             return self.read_shelf();
         };
