@@ -51,6 +51,9 @@ impl Errand {
             match self.next().await {
                 Output::Return(..) => routed = false,
                 Output::Confirm { stored: true, .. } => return Ok(routed),
+                Output::Confirm { .. } if self.0.shared.outbox.met_outage => {
+                    refuse!(InternalError, "a queue cannot be reached, so the message may or may not be stored")
+                }
                 Output::Confirm { .. } => refuse!(PreconditionFailed, "Unable to publish message. Check queue limits."),
                 _ => {}
             }

@@ -63,6 +63,8 @@ pub struct Outbox {
     flight_bytes: usize,
     /// The number that the publishes of this turn will fly under.
     pub next_flight: u64,
+    /// A publish has been refused because its shard could not be reached.
+    pub met_outage: bool,
 }
 
 impl Outbox {
@@ -78,6 +80,7 @@ impl Outbox {
             flights: VecDeque::new(),
             flight_bytes: 0,
             next_flight: 0,
+            met_outage: false,
         }
     }
 
@@ -193,7 +196,9 @@ impl Outbox {
             let purpose = Purpose::Flight(number, shard);
             let mut waiter = Waiter::Nobody;
             if !batch.appends.is_empty() {
-                (waiter, batch.urgent) = (Waiter::Client(self.mailbox.clone(), purpose), !flight.sessions.is_empty());
+                waiter = Waiter::Client(self.mailbox.clone(), purpose);
+                // Short of memory, the connection reads no more until this is answered.
+                batch.urgent = !flight.sessions.is_empty() || self.broker.is_short_of_memory();
                 flight.shards += 1;
             }
             self.link(shard).send(Some(client), Body::Batch(batch), waiter);
@@ -214,6 +219,7 @@ impl Outbox {
     pub fn land(&mut self, number: u64, shard: ShardId, answer: Answer) -> Option<Flight> {
         let place = self.flights.binary_search_by_key(&number, |flight| flight.number).ok()?;
         let flight = &mut self.flights[place];
+        self.met_outage |= answer == Answer::Unavailable;
         if answer != Answer::Done {
             let sources: Vec<_> = flight.sources.iter().filter(|source| source.shard == shard).collect();
             let refused = match answer {
@@ -243,7 +249,9 @@ impl Outbox {
     pub fn has_credit(&self) -> bool {
         // A flight costs about this much, however little it carries.
         let weight = self.flight_bytes + self.flights.len() * 1024;
-        self.flights.is_empty() || weight < WINDOW_BYTES && !self.broker.is_short_of_memory()
+        // However large a message is, the next may arrive while it is being stored.
+        self.flights.is_empty()
+            || (weight < WINDOW_BYTES || self.flights.len() == 1) && !self.broker.is_short_of_memory()
     }
 }
 

@@ -40,3 +40,13 @@ fn any_node_sees_limits_and_closes_the_clients_of_all() {
     wait_until("the other two are needed", || critical(&cluster[0]).1["queues"][0]["name"] == "q");
     assert_eq!(cluster[0].api("nodes?columns=running&sort=running")[0], json!({ "running": false }));
 }
+
+#[test]
+fn a_publish_to_a_queue_whose_node_is_down_is_answered_as_an_outage() {
+    let mut cluster = Cluster::start();
+    cluster[2].wire().call(declare("one-copy").durable().arguments(&queue_type("classic")));
+    cluster[2].kill();
+    assert!(holds_within(2 * PATIENCE, || cluster[0].log().contains("has not answered")));
+    let message = json!({ "routing_key": "one-copy", "payload": "", "payload_encoding": "string", "properties": {} });
+    wait_until("it is refused", || cluster[0].post("/api/exchanges/%2f/amq.default/publish", &message).0 == 503);
+}
