@@ -45,22 +45,21 @@ def measure(generators: Path, broker: str, options: list[str]) -> dict[str, floa
     match options:
         case ["amqp10", kind, size, mode]:
             manage_queue(host, "PUT", {"durable": True, "arguments": {"x-queue-type": kind}})
-            try:
-                return rate(r"(\d+) messages", run(generators / "amqp10", host, "/queues/load", size, mode, SECONDS))
-            finally:
-                manage_queue(host, "DELETE", {})
+            output = run(generators / "amqp10", host, "/queues/load", size, mode, SECONDS)
+            manage_queue(host, "DELETE", {})
+            return rate(r"(\d+) messages", output)
         case ["mqtt", size]:
             return rate(r"(\d+) messages", run(generators / "mqtt", host, "rate", size, SECONDS))
         case ["perftest", scheme, *flags]:
+            # A trust store alone makes PerfTest speak TLS.
             trust = [f"-Djavax.net.ssl.trustStore={generators}/trust.p12", "-Djavax.net.ssl.trustStorePassword=public"]
-            java = ["java", *trust, "-cp", f"{generators}/perftest/*", "com.rabbitmq.perf.PerfTest"]
-            queue = ["--queue", "load", "--auto-delete", "false", "--flag", "persistent"]
-            try:
-                output = run(*java, "--uri", f"{scheme}://{host}", "--time", "10", *queue, *flags)
-            finally:
-                manage_queue(host, "DELETE", {})
+            java = ["java", *(trust if scheme == "amqps" else []), "-cp", f"{generators}/perftest/*"]
+            flags += ["--uri", f"{scheme}://{host}", "--time", "10", "--flag", "persistent"]
+            output = run(*java, "com.rabbitmq.perf.PerfTest", "--queue", "load", "--auto-delete", "false", *flags)
+            manage_queue(host, "DELETE", {})
             return rate(r"receiving rate avg: (\d+)", output)
         case _:
-            places = [f"{key}={hosts[n % len(hosts)]}" for n, key in enumerate(["declare_host", "host", "consume_host"])]
+            roles = enumerate(["declare_host", "host", "consume_host"])
+            places = [f"{role}={hosts[n % len(hosts)]}" for n, role in roles]
             pids = "pids=" + ",".join(map(pid_of, hosts))
             return json.loads(run(generators / "amqp091", *places, pids, *options))
