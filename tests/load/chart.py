@@ -7,7 +7,7 @@ from pathlib import Path
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 LEFT, WIDTH, TOP, ROW = 170, 560, 46, 20
-TICKS = [0.5, 1, 2, 5, 10, 20, 50, 100, 200]
+TICKS = [0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500]
 
 
 def x_of(lead: float) -> float:
