@@ -35,6 +35,17 @@ fn refuses_to_start(node: &mut Node, why: &str) {
     assert!(last.contains(why) && last.contains("leveret repair --data-dir"), "{last}");
 }
 
+/// The node starts, ends once a consumer of `q` reaches the damage, and then refuses to start.
+#[track_caller]
+fn ends_when_read(node: &mut Node, why: &str) {
+    node.restart(|_| {});
+    let mut wire = node.wire();
+    wire.send(consume("q", "reader"));
+    while wire.receive().is_some() {}
+    assert!(!node.await_exit().success());
+    refuses_to_start(node, why);
+}
+
 /// Starts the node, and checks that `q` holds these messages, and is still bound.
 #[track_caller]
 fn holds(node: &mut Node, numbers: impl Iterator<Item = usize>) {
@@ -94,12 +105,7 @@ fn the_loss_of_a_write_that_was_confirmed_a_moment_ago_is_noticed() {
 fn damage_that_a_read_finds_stops_the_node_until_it_is_repaired() {
     let mut node = stocked(true);
     node.spoil(".blob", "<message 4>");
-    node.restart(|_| {});
-    let mut wire = node.wire();
-    wire.send(consume("q", "reader"));
-    while wire.receive().is_some() {}
-    assert!(!node.await_exit().success());
-    refuses_to_start(&mut node, "Corruption");
+    ends_when_read(&mut node, "Corruption");
 
     assert!(repair(&node.data_dir(), &[]).contains("kept 9 messages, lost 1"));
     holds(&mut node, (0..10).filter(|number| *number != 4));
@@ -119,12 +125,7 @@ fn stocked_in_a_segment() -> (Node, [String; 3]) {
 fn a_flipped_bit_in_a_segment_is_never_delivered_and_a_repair_loses_only_that_message() {
     let (mut node, [first, _, last]) = stocked_in_a_segment();
     node.spoil(".seg", "<message 1>");
-    node.restart(|_| {});
-    let mut wire = node.wire();
-    wire.send(consume("q", "reader"));
-    while wire.receive().is_some() {}
-    assert!(!node.await_exit().success());
-    refuses_to_start(&mut node, "a chunk fails its checksum");
+    ends_when_read(&mut node, "a chunk fails its checksum");
 
     assert!(repair(&node.data_dir(), &[]).contains("kept 2 messages, lost 1"));
     node.restart(|_| {});
